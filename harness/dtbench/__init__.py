@@ -1,0 +1,1 @@
+"""Measure, explain and gate the CPU cost of PyTorch DTensor dispatch."""

@@ -1,0 +1,1 @@
+"""Faster dispatchers for PyTorch DTensor."""
