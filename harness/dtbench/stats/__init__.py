@@ -1,0 +1,1 @@
+"""Statistics over rounds. Nothing here needs torch, a clock or a run directory."""
