@@ -1,0 +1,1 @@
+"""The HTML report and flame graphs."""
