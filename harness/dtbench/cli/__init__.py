@@ -11,8 +11,7 @@ import typer
 from dtbench.errors import DtbenchError
 
 # In the order of `--help`. Each module has `register(app)`.
-_COMMAND_MODULES: list[str] = [
-]
+_COMMAND_MODULES: list[str] = []
 
 
 def _build_app() -> typer.Typer:

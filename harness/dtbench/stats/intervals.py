@@ -34,9 +34,10 @@ class LogRatio:
     standard_error: float  # NaN when there are no degrees of freedom
     degrees_of_freedom: float
     rounds: int
+    margin: float = 0.0  # uncertainty that more rounds would not reduce
 
     def half_width(self, confidence: float) -> float:
-        return t_quantile(confidence, self.degrees_of_freedom) * self.standard_error
+        return t_quantile(confidence, self.degrees_of_freedom) * self.standard_error + self.margin
 
     def estimate(self, confidence: float = CONFIDENCE) -> Estimate:
         if self.degrees_of_freedom < 1:
