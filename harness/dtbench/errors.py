@@ -1,5 +1,7 @@
 """Exit statuses, and the errors that the command line prints as one line."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
 from enum import IntEnum
 
 
@@ -21,3 +23,16 @@ class UsageError(DtbenchError):
     """Bad options or bad input."""
 
     exit_status = Exit.USAGE
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `known`, with the nearest one or the choices."""
+    names = sorted(set(known))
+    by_lower = {each.lower(): each for each in names}
+    if close := get_close_matches(name.lower(), by_lower, n=1):
+        advice = f"did you mean {by_lower[close[0]]!r}?"
+    elif 0 < len(names) <= 20:
+        advice = f"choose from {', '.join(names)}"
+    else:
+        advice = "`dtbench list` shows them"
+    return UsageError(f"unknown {what} {name!r}: {advice}")

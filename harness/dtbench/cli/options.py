@@ -1,0 +1,42 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dtbench.tables.model import Format
+
+Targets = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[PATTERN | FILE.py]...",
+        help="Scenario names, globs, or files of your own.",
+        show_default=False,
+    ),
+]
+Tags = Annotated[
+    list[str] | None,
+    typer.Option("--tag", metavar="TAG", help="Only scenarios with this tag. Repeatable."),
+]
+Implementations = Annotated[
+    list[str] | None,
+    typer.Option("--impl", metavar="NAMES", help="Names or FILE.py:NAME, with commas between."),
+]
+Worlds = Annotated[
+    list[str] | None,
+    typer.Option("--world", metavar="WORLD", help="threads:N, fake:N, gloo:N or env. Repeatable."),
+]
+Mesh = Annotated[
+    str | None, typer.Option("--mesh", metavar="SHAPE", help="The mesh's shape, such as 2x2.")
+]
+Device = Annotated[str, typer.Option("--device", metavar="DEVICE", help="cpu, meta or cuda.")]
+Rounds = Annotated[
+    int | None, typer.Option("--rounds", metavar="N", help="Rounds of fresh processes.")
+]
+Quick = Annotated[bool, typer.Option("--quick", help="One short round, with no intervals.")]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="DIR", help="A new directory; by default in results/."),
+]
+TableFormat = Annotated[Format, typer.Option("--format", help="How to print the table.")]

@@ -1,0 +1,16 @@
+"""Ties a child process's life to its parent's, so that not even SIGKILL leaves a worker behind."""
+
+import ctypes
+import os
+import signal
+import sys
+
+_PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent(parent: int) -> None:
+    """Call this first in a child, with the parent's process id as the parent knows it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:  # it died before we asked
+        os._exit(1)

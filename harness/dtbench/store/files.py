@@ -1,0 +1,80 @@
+"""Dataclasses to JSON files and back, for the manifest and for every other part of a run."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from dtbench.errors import DtbenchError, UsageError
+from dtbench.store.model import Sample
+
+T = TypeVar("T")
+
+MANIFEST = "manifest.json"
+SAMPLES = "samples.jsonl"
+
+
+@dataclass(frozen=True)
+class SampleLine:
+    scenario: str
+    world: str
+    contestant: str
+    sample: Sample
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    version: int
+
+
+def write_json(path: Path, value: object) -> None:
+    write_file(path, msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n")
+
+
+def write_file(path: Path, data: bytes) -> None:
+    """Replace `path` in one step, so that a crash or a full disk leaves the old file."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+def cannot_write(path: Path, error: OSError) -> DtbenchError:
+    return DtbenchError(f"cannot write {path}: {error.strerror or error}")
+
+
+def read_json(path: Path, model: type[T], newest_version: int) -> T:
+    """Read a file that has a `version` key into the dataclass `model`, checking every type."""
+    data = read_file(path)
+    version = decode(data, _Versioned, str(path)).version
+    if version > newest_version:
+        raise UsageError(
+            f"{path} has format {version}, and this dtbench reads up to {newest_version}: "
+            "upgrade dtbench"
+        )
+    if version < 1:
+        raise UsageError(f"{path} is damaged: there is no format {version}")
+    return decode(data, model, str(path))
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        if path.exists() and not path.is_file():  # reading a pipe would wait for ever
+            raise UsageError(f"cannot read {path}: it is not a regular file")
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def decode(data: bytes, model: type[T], where: str) -> T:
+    try:
+        return msgspec.json.decode(data, type=model)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(f"{where} is truncated or damaged: {error}") from error

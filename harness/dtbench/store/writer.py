@@ -1,0 +1,120 @@
+"""Writes a run directory so that it opens at every moment, whatever ends the program."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from dtbench.errors import UsageError
+from dtbench.store.environment import describe_machine
+from dtbench.store.files import MANIFEST, SAMPLES, SampleLine, cannot_write, write_json
+from dtbench.store.model import Kind, Manifest, Outcome
+from dtbench.store.scrub import scrub, scrub_argument, scrub_failure
+
+RESULTS = Path("results")
+
+
+def new_manifest(kind: Kind, command: Sequence[str]) -> Manifest:
+    """A manifest dated now, on this machine. Fill in the rest with `dataclasses.replace`."""
+    return Manifest(
+        kind=kind,
+        created=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        command=tuple(scrub_argument(word) for word in command),
+        environment=describe_machine(),
+    )
+
+
+def require_free(directory: Path) -> None:
+    """Refuse a directory that holds anything. An empty one will do."""
+    try:
+        if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
+            raise _taken(directory)
+    except OSError as error:
+        raise UsageError(f"cannot use {directory}: {error.strerror}") from error
+
+
+class RunWriter:
+    """Claims `directory`, or a new one under `results/`. The run is incomplete until `finish`."""
+
+    def __init__(self, manifest: Manifest, directory: Path | None = None) -> None:
+        self.path = _claim(directory) if directory else _claim_new(manifest)
+        self._started_s = time.monotonic()
+        self._sample_count = 0
+        self.save(manifest)
+
+    def save(self, manifest: Manifest) -> None:
+        """Store `manifest`, a changed copy of `self.manifest`."""
+        self.manifest = replace(
+            manifest,
+            warnings=tuple(map(scrub, manifest.warnings)),
+            failures=tuple(map(scrub_failure, manifest.failures)),
+        )
+        write_json(self.path / MANIFEST, self.manifest)
+
+    def add_outcomes(self, outcomes: Iterable[Outcome]) -> None:
+        """A cell's later outcome replaces its earlier one."""
+        clean = [replace(o, failure=o.failure and scrub_failure(o.failure)) for o in outcomes]
+        merged = {(o.scenario, o.world, o.contestant): o for o in (*self.manifest.outcomes, *clean)}
+        if clean:
+            self.save(replace(self.manifest, outcomes=tuple(merged.values())))
+
+    def add_samples(self, lines: Sequence[SampleLine]) -> None:
+        path = self.path / SAMPLES
+        try:
+            with path.open("ab") as file:
+                file.write(b"".join(msgspec.json.encode(line) + b"\n" for line in lines))
+        except OSError as error:
+            raise cannot_write(path, error) from error
+        self._sample_count += len(lines)
+
+    def finish(self) -> None:
+        duration_s = round(time.monotonic() - self._started_s, 1)
+        finished = replace(self.manifest, duration_s=duration_s, sample_count=self._sample_count)
+        self.save(replace(finished, complete=True))
+
+
+def _claim(directory: Path) -> Path:
+    require_free(directory)
+    _make(directory)
+    if not _take(directory):
+        raise _taken(directory)
+    return directory
+
+
+def _claim_new(manifest: Manifest) -> Path:
+    stem = f"{datetime.fromisoformat(manifest.created):%Y%m%d-%H%M%S}"
+    if manifest.kind is not Kind.RUN:
+        stem += f"-{manifest.kind}"
+    for attempt in count(1):
+        directory = RESULTS / (stem if attempt == 1 else f"{stem}-{attempt}")
+        if not directory.exists():
+            _make(directory)
+            if _take(directory):
+                break
+    return directory
+
+
+def _make(directory: Path) -> None:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot create {directory}: {error.strerror}") from error
+
+
+def _take(directory: Path) -> bool:
+    """Of two runs that want the same directory, one creates the samples file."""
+    try:
+        (directory / SAMPLES).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise UsageError(f"cannot write in {directory}: {error.strerror}") from error
+    return True
+
+
+def _taken(directory: Path) -> UsageError:
+    return UsageError(f"{directory} already exists, and a run overwrites nothing: choose another")

@@ -1,0 +1,18 @@
+"""Prints a table in the format that `--format` asks for: one file a format."""
+
+import sys
+from importlib import import_module
+
+from dtbench.tables.model import Column, Format, Table
+
+__all__ = ["Column", "Format", "Table", "print_table", "render"]
+
+
+def render(table: Table, format: Format) -> str:
+    text: str = import_module(f"{__name__}.as_{format}").render(table)
+    return text
+
+
+def print_table(table: Table, format: Format) -> None:
+    sys.stdout.write(render(table, format))
+    sys.stdout.flush()

@@ -1,0 +1,68 @@
+"""A table, apart from its format."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+Row = Mapping[str, Any]
+
+# Control characters move a terminal's cursor, and the marks of text direction reorder a line.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+    MARKDOWN = "markdown"
+
+
+@dataclass(frozen=True)
+class Column:
+    """Programs get `key` and the raw value. People get `title` and `show(value)`.
+
+    A column without a title is for programs only, and one with `for_programs=False` for people.
+    """
+
+    key: str
+    title: str = ""
+    show: Callable[[Any], str] = str
+    numeric: bool = False
+    for_programs: bool = True
+
+    def text(self, row: Row) -> str:
+        value = row.get(self.key)
+        return "" if value is None else printable(self.show(value))
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+    title: str = ""
+    notes: Sequence[str] = ()
+    # The keys of columns whose repeated values a terminal shows once.
+    group_by: Sequence[str] = ()
+
+    @property
+    def shown_columns(self) -> list[Column]:
+        return [column for column in self.columns if column.title]
+
+    @property
+    def keys(self) -> list[str]:
+        return [column.key for column in self.columns if column.for_programs]
+
+    def records(self) -> list[dict[str, Any]]:
+        return [{key: _finite(row.get(key)) for key in self.keys} for row in self.rows]
+
+
+def printable(text: str) -> str:
+    """One line, with anything that a terminal would obey written as an escape."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _finite(value: object) -> object:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,54 @@
+"""Runs dtbench as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+COMMAND = (sys.executable, "-m", "dtbench")
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    stdout: str
+    stderr: str
+
+    def json(self):
+        return json.loads(self.stdout)
+
+    def expect(self, status):
+        assert self.status == status, f"exit {self.status}\n{self.stdout}\n{self.stderr}"
+        return self
+
+    def expect_usage_error(self, *words):
+        """Exit 2, with one line that holds all of `words`."""
+        self.expect(2)
+        assert len(self.stderr.splitlines()) == 1, self.stderr
+        for word in words:
+            assert word in self.stderr, self.stderr
+        return self
+
+
+def run_cli(*args, cwd, env=None, timeout=400, command=COMMAND):
+    """`env` adds to the environment. Give a scratch `cwd`: results/ and reports/ land there."""
+    done = subprocess.run(
+        [*command, *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def write(path: Path, source: str) -> Path:
+    """Save an indented block of source."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
+    return path
