@@ -52,16 +52,19 @@ def cannot_write(path: Path, error: OSError) -> DtbenchError:
 
 def read_json(path: Path, model: type[T], newest_version: int) -> T:
     """Read a file that has a `version` key into the dataclass `model`, checking every type."""
-    data = read_file(path)
-    version = decode(data, _Versioned, str(path)).version
+    return decode_versioned(read_file(path), model, str(path), newest_version)
+
+
+def decode_versioned(data: bytes, model: type[T], where: str, newest_version: int) -> T:
+    version = decode(data, _Versioned, where).version
     if version > newest_version:
         raise UsageError(
-            f"{path} has format {version}, and this dtbench reads up to {newest_version}: "
+            f"{where} has format {version}, and this dtbench reads up to {newest_version}: "
             "upgrade dtbench"
         )
     if version < 1:
-        raise UsageError(f"{path} is damaged: there is no format {version}")
-    return decode(data, model, str(path))
+        raise UsageError(f"{where} is damaged: there is no format {version}")
+    return decode(data, model, where)
 
 
 def read_file(path: Path) -> bytes:

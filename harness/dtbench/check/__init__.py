@@ -1,0 +1,1 @@
+"""`dtbench check`: implementations against plain full tensors, and against `torch`."""
