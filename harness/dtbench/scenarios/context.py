@@ -14,17 +14,19 @@ from dtbench.worlds.spec import mesh_text
 
 Placements = Placement | Sequence[Placement]
 
+_TENSORS_A_SEED = 1_000_000
+
 
 class Context:
     """Makes a scenario's inputs on one rank: DTensors, local shards or full tensors."""
 
-    def __init__(self, rank: Rank, way: Way) -> None:
+    def __init__(self, rank: Rank, way: Way, seed: int = 0) -> None:
         self.way = way
         self.mesh: DeviceMesh = rank.mesh
         self.device = torch.device(rank.world.device)
         self.world: str = rank.world.kind
         self._rank = rank
-        self._seeds = count(1)
+        self._seeds = count(1 + seed * _TENSORS_A_SEED)
 
     @property
     def distributed(self) -> bool:
@@ -66,7 +68,7 @@ class Context:
             return self.distribute(full, layout, requires_grad=requires_grad)
         # Nobody reads the values, and the full tensor of a huge fake world would not fit.
         full = torch.empty(tuple(shape), dtype=dtype, device="meta")
-        local = _uniform(self._shard(full, layout).shape, dtype, low, high, generator)
+        local = _uniform(shard_of(full, self.mesh, layout).shape, dtype, low, high, generator)
         return self._wrap(local, full, layout).requires_grad_(requires_grad)
 
     def distribute(
@@ -75,7 +77,7 @@ class Context:
         """As `tensor`, from a copy of `full`, which must be the same on every rank."""
         layout = self._layout(placements, full.ndim)
         full = full.detach().contiguous()
-        local = full if self.way is Way.FULL else self._shard(full, layout)
+        local = full if self.way is Way.FULL else shard_of(full, self.mesh, layout)
         local = local.clone(memory_format=torch.contiguous_format)
         return self._wrap(local, full, layout).requires_grad_(requires_grad)
 
@@ -93,20 +95,6 @@ class Context:
                 raise IndexError(f"{placement!r} of a tensor with {ndim} dimensions")
         return [Shard(p.dim % ndim) if isinstance(p, Shard) else p for p in flat]
 
-    def _shard(self, full: torch.Tensor, layout: Sequence[Placement]) -> torch.Tensor:
-        """This rank's part, cut without DTensor so that no dispatcher makes its own inputs."""
-        local = full
-        coordinate = self.mesh.get_coordinate() or ()
-        for placement, ranks, index in zip(layout, self.mesh.shape, coordinate, strict=True):
-            if isinstance(placement, Shard):
-                length = local.size(placement.dim)
-                chunk = -(-length // ranks)
-                start = min(index * chunk, length)
-                local = local.narrow(placement.dim, start, min(chunk, length - start))
-            elif isinstance(placement, Partial) and not local.is_meta:
-                local = _contribution(local, placement.reduce_op, index, ranks)
-        return local
-
     def _wrap(
         self, local: torch.Tensor, full: torch.Tensor, layout: Sequence[Placement]
     ) -> torch.Tensor:
@@ -116,6 +104,23 @@ class Context:
         return DTensor.from_local(
             local, self.mesh, layout, run_check=False, shape=full.shape, stride=full.stride()
         )
+
+
+def shard_of(full: torch.Tensor, mesh: DeviceMesh, layout: Sequence[Placement]) -> torch.Tensor:
+    """This rank's part, cut without DTensor so that no dispatcher makes its own inputs."""
+    coordinate = mesh.get_coordinate()
+    if coordinate is None:
+        return full.new_empty(0)
+    local = full
+    for placement, ranks, index in zip(layout, mesh.shape, coordinate, strict=True):
+        if isinstance(placement, Shard):
+            length = local.size(placement.dim)
+            chunk = -(-length // ranks)
+            start = min(index * chunk, length)
+            local = local.narrow(placement.dim, start, min(chunk, length - start))
+        elif isinstance(placement, Partial) and not local.is_meta:
+            local = _contribution(local, placement.reduce_op, index, ranks)
+    return local
 
 
 def _uniform(
@@ -137,5 +142,10 @@ def _contribution(whole: torch.Tensor, reduce_op: str, index: int, ranks: int) -
     """One rank's part of a Partial. The parts of a sum differ, and add up without rounding."""
     if reduce_op not in ("sum", "product"):
         return whole
-    ours = torch.arange(whole.numel(), device=whole.device).view(whole.shape) % ranks == index
-    return torch.where(ours, whole, torch.full_like(whole, 0 if reduce_op == "sum" else 1))
+    turn = (torch.arange(whole.numel(), device=whole.device).view(whole.shape) - index) % ranks
+    part = torch.where(turn == 0, whole, torch.full_like(whole, 0 if reduce_op == "sum" else 1))
+    if reduce_op == "sum" and ranks > 1 and whole.is_floating_point():
+        # 2x and -x. With x and 0, an op such as relu would pass for a linear one.
+        excess = torch.where((2 * whole).isfinite(), whole, 0)
+        part = torch.where(turn == 0, part + excess, torch.where(turn == 1, -excess, part))
+    return part
