@@ -11,7 +11,10 @@ import typer
 from dtbench.errors import DtbenchError
 
 # In the order of `--help`. Each module has `register(app)`.
-_COMMAND_MODULES: list[str] = []
+_COMMAND_MODULES: list[str] = [
+    "compare",
+    "gate",
+]
 
 
 def _build_app() -> typer.Typer:

@@ -49,8 +49,11 @@ def _collect(modules: Iterable[ModuleType]) -> list[Scenario]:
 
 def matches(info: ScenarioInfo, pattern: str) -> bool:
     """By full name, by the function's name, or by a glob in which brackets are ordinary."""
-    glob = pattern.replace("[", "[[]")
-    return fnmatchcase(info.name, glob) or fnmatchcase(info.function, glob)
+    return matches_name(info.name, pattern) or matches_name(info.function, pattern)
+
+
+def matches_name(name: str, pattern: str) -> bool:
+    return fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
 def select(

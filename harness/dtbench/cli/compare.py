@@ -1,0 +1,71 @@
+"""`dtbench compare`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dtbench.cli.options import TableFormat
+from dtbench.errors import UsageError
+from dtbench.gate.quantities import parse_percent
+from dtbench.tables import Format, Table, print_table
+from dtbench.tables.model import printable
+
+Against = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The implementation or interpreter to compare with."),
+]
+Only = Annotated[
+    list[str] | None,
+    typer.Option("--impl", metavar="NAMES", help="Only these implementations, with commas."),
+]
+Tolerance = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PERCENT",
+        help="The change that still counts as the same. By default 5% for time within a run, "
+        "15% for time between runs, 1% for instructions.",
+    ),
+]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(compare)
+
+
+def compare(
+    first: Annotated[Path, typer.Argument(metavar="RUN", help="A run; of two, the older.")],
+    second: Annotated[Path | None, typer.Argument(metavar="[RUN]", help="The newer run.")] = None,
+    against: Against = None,
+    only: Only = None,
+    tolerance: Tolerance = None,
+    format: TableFormat = Format.TABLE,
+) -> None:
+    """Say what is faster, slower or the same, within one run or between two."""
+    from dtbench.compare.pairs import default_reference, pair_up, require_measurements
+    from dtbench.compare.table import comparison_table
+    from dtbench.store.reader import read_run
+
+    allowed = read_tolerance(tolerance)
+    baseline = read_run(first)
+    run = read_run(second) if second else baseline
+    require_measurements(baseline)
+    require_measurements(run)
+    if second is None and against is None:
+        against = default_reference(run)
+    table = comparison_table(pair_up(run, baseline, against, only or ()), allowed)
+    print_with_notes(table, format)
+
+
+def print_with_notes(table: Table, format: Format) -> None:
+    print_table(table, format)
+    if format in (Format.JSON, Format.CSV):  # which have no place for notes
+        print(*map(printable, table.notes), sep="\n", file=sys.stderr)
+
+
+def read_tolerance(text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_percent(text)
+    except ValueError as error:
+        raise UsageError(f"--tolerance: {error}") from None

@@ -1,0 +1,83 @@
+"""`dtbench gate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dtbench.cli.compare import Against, Only, Tolerance, print_with_notes, read_tolerance
+from dtbench.cli.options import TableFormat
+from dtbench.errors import UsageError
+from dtbench.tables.model import Format
+
+_FILES = "Files to write"
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(gate)
+
+
+def gate(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The run to judge.")],
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="An earlier run to hold it against.")
+    ] = None,
+    budgets: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Limits, by scenario pattern.")
+    ] = None,
+    against: Against = None,
+    only: Only = None,
+    tolerance: Tolerance = None,
+    counts_only: Annotated[
+        bool, typer.Option("--counts-only", help="Judge neither time nor instructions.")
+    ] = False,
+    markdown: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Append a job summary.", rich_help_panel=_FILES),
+    ] = None,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="JUnit XML.", rich_help_panel=_FILES)
+    ] = None,
+    benchmark_json: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="For github-action-benchmark.", rich_help_panel=_FILES),
+    ] = None,
+    format: TableFormat = Format.TABLE,
+) -> None:
+    """Judge a run against a baseline, budgets or both.
+
+    Exit status: 0 passed, 1 regression or wrong result, 2 bad input, 3 run broke, 4 undecided.
+    """
+    from dtbench.gate.budgets import read_budgets
+    from dtbench.gate.judge import Rules, judge_run
+    from dtbench.gate.outputs import save
+    from dtbench.gate.outputs.benchmark_json import for_benchmark_action
+    from dtbench.gate.outputs.junit import junit_xml
+    from dtbench.gate.outputs.markdown import job_summary
+    from dtbench.gate.outputs.table import findings_table
+    from dtbench.store.reader import read_run
+
+    if baseline is None and against is None:
+        if budgets is None:
+            raise UsageError("nothing to judge by: give --baseline, --against or --budgets")
+        if tolerance is not None:
+            raise UsageError("--tolerance needs --baseline or --against")
+    if baseline and against is None and baseline.resolve() == run.resolve():
+        raise UsageError(f"{run} is its own baseline, so it could not fail: give another run")
+    rules = Rules(
+        budgets=read_budgets(budgets) if budgets else (),
+        baseline=read_run(baseline) if baseline else None,
+        against=against,
+        implementations=only or (),
+        tolerance=read_tolerance(tolerance),
+        counts_only=counts_only,
+    )
+    findings = judge_run(read_run(run), rules)
+    print_with_notes(findings_table(findings), format)
+    if markdown:
+        save(markdown, job_summary(findings), append=True)
+    if junit:
+        save(junit, junit_xml(findings))
+    if benchmark_json:
+        save(benchmark_json, for_benchmark_action(findings.run))
+    raise typer.Exit(findings.exit_status)
