@@ -55,6 +55,7 @@ SAME = {
     "hyphens": BUDGETS.replace("_", "-"),
     "factor with x": BUDGETS.replace("= 3", '= "3x"'),
     "quoted count": BUDGETS.replace("= 0", '= "0"'),
+    "full-width letters": BUDGETS.replace("add", "\uff41\uff44\uff44"),
     "padded name": BUDGETS.replace('"fast"', '" fast "'),
 }
 

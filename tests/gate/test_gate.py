@@ -28,7 +28,7 @@ def test_a_slowdown_fails_and_says_how_much(dtbench, new_run):
     result = dtbench("gate", new, "--baseline", old, JSON).expect(1)
     assert problems(result) == [("fail", *ADD, "time")]
     assert detail(result).startswith(
-        "+30.0% (1.300x to 1.300x), at most +15% allowed; 4.00 µs -> 5.20"
+        "up 30.0% (1.300x to 1.300x), at most 15% allowed; 4.00 µs -> 5.20"
     )
     dtbench("gate", old, "--baseline", new).expect(0)
     dtbench("gate", new, "--baseline", old, "--tolerance=40%").expect(0)

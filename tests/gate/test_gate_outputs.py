@@ -32,7 +32,7 @@ def test_markdown_is_appended_and_names_stay_text(dtbench, failing, tmp_path):
     assert shown.startswith("An earlier step's summary\n")
     assert "### dtbench: Gate failed: 1 fail, 1 broken, 1 new, 3 pass" in shown
     assert r"| fail | a\|b&lt;img src=x&gt;&amp;\[c\](d)" in shown
-    assert "+100.0%" in shown
+    assert "up 100.0%" in shown
     assert (shown.count("| pass |"), folded.count("| pass |")) == (0, 3)
 
 
@@ -43,7 +43,7 @@ def test_junit_has_a_case_for_each_check(dtbench, failing, tmp_path):
     assert totals == ["6", "1", "1", "1"]
     assert len({case.get("name") for case in suite}) == 6
     assert suite.find("testcase[failure]").get("name").startswith("a|b<img src=x>&[c](d)")
-    assert "+100.0%" in suite.find("testcase/failure").get("message")
+    assert "up 100.0%" in suite.find("testcase/failure").get("message")
     assert suite.find("testcase[error]").get("name") == "mm fake:4 fast: result"
 
 

@@ -1,6 +1,7 @@
 """Budgets: which cells they cover, what they allow, and how they are read from TOML."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +30,11 @@ class Budget:
     max_regression: float | None = None  # 0.05 for 5%
     min_speedup: Mapping[str, float] = field(default_factory=dict)  # by the other implementation
     max_counts: Mapping[str, float] = field(default_factory=dict)
+
+
+def fold(name: str) -> str:
+    """The form in which a budget's names are compared with a run's."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def read_budgets(path: Path) -> list[Budget]:
@@ -90,7 +96,7 @@ def _entries(
     seen = set()
     for written, value in table.items():
         place = (*key, written)
-        name = written.strip().casefold() if known is None else _normal(written)
+        name = fold(written) if known is None else _normal(written)
         if known is not None and name not in known:
             raise UsageError(f"{where(place)}: {_unknown(what, written, known)}")
         # [[budget]] and [[Budget]] are separate arrays to TOML, and both count.
@@ -114,7 +120,7 @@ def _unknown(what: str, name: str, known: Collection[str]) -> str:
 
 
 def _normal(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s-]+", "_", fold(name))
 
 
 def _parse(parse: Callable[[object], T], key: KeyPath, value: object, where: Where) -> T:

@@ -10,7 +10,7 @@ from dtbench.compare.environments import require_comparable_costs
 from dtbench.compare.pairs import Pair, Pairing, pair_up, require_measurements, select_contestants
 from dtbench.compare.table import context_notes, describe_status
 from dtbench.errors import UsageError
-from dtbench.gate.budgets import Budget
+from dtbench.gate.budgets import Budget, fold
 from dtbench.gate.checks import Check, Findings, Result
 from dtbench.gate.limits import Limit, Regression, Speedup
 from dtbench.gate.matching import covered_cells
@@ -94,7 +94,7 @@ class _Gate:
             idle += [
                 f"min_speedup compares {other} with nothing but itself"
                 for other in budget.min_speedup
-                if all(cell.contestant.implementation.casefold() == other for cell in cells)
+                if all(fold(cell.contestant.implementation) == other for cell in cells)
             ]
             yield from (Check(Result.FAIL, "budget", why, budget=budget.origin) for why in idle)
 
@@ -161,13 +161,11 @@ class _Gate:
         if budget.max_counts:
             yield _check_ceilings(cell, budget)
         for other, least in budget.min_speedup.items():
-            if not self.rules.counts_only and cell.contestant.implementation.casefold() != other:
+            if not self.rules.counts_only and fold(cell.contestant.implementation) != other:
                 yield self._check_speedup(cell, other, least, budget.origin)
 
     def _check_speedup(self, cell: Cell, other: str, least: float, origin: str) -> Check | Limit:
-        names = {
-            c.implementation.casefold(): c.implementation for c in self.run.manifest.contestants
-        }
+        names = {fold(c.implementation): c.implementation for c in self.run.manifest.contestants}
         reference = self.run.beside(cell, names.get(other, other))
         subject = f"speed-up over {other}"
         if reference is None or not reference.status.timed:

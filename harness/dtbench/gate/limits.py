@@ -33,8 +33,11 @@ class Regression(_Limit):
 
     def judge(self, comparisons: int) -> Check:
         judgement = judge_between(self.ratio, 0, 1 + self.allowed, comparisons)
-        change = f"{judgement.ratio.value - 1:+.1%} ({format_interval(judgement.ratio)})"
-        figures = f"{change}, at most +{format_percent(self.allowed)} allowed"
+        change = judgement.ratio.value - 1
+        figures = (
+            f"{'down' if change < 0 else 'up'} {abs(change):.1%} "
+            f"({format_interval(judgement.ratio)}), at most {format_percent(self.allowed)} allowed"
+        )
         return self._check(judgement, self.metric, figures)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 
 from dtbench.baselines import PLAIN
-from dtbench.gate.budgets import Budget
+from dtbench.gate.budgets import Budget, fold
 from dtbench.scenarios.catalog import matches_name
 from dtbench.store.model import Cell, Status
 
@@ -44,10 +44,10 @@ def _contestant_names(cell: Cell) -> tuple[str, ...]:
 
 
 def _any_match(patterns: Iterable[str], names: Iterable[str]) -> bool:
-    return any(matches_name(n.casefold(), p.casefold()) for p in patterns for n in names)
+    return any(matches_name(fold(n), fold(p)) for p in patterns for n in names)
 
 
 def _complaint(what: str, pattern: str, known: set[str]) -> str:
-    close = get_close_matches(pattern.casefold(), sorted(known), n=1)
+    close = get_close_matches(fold(pattern), sorted(known), n=1)
     advice = f"; did you mean {close[0]!r}?" if close else ""
     return f"{what} {pattern!r} matches nothing in the run{advice}"
