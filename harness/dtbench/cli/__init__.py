@@ -14,6 +14,8 @@ from dtbench.errors import DtbenchError
 _COMMAND_MODULES: list[str] = [
     "compare",
     "gate",
+    "trace",
+    "execute",
 ]
 
 

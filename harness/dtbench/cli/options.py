@@ -40,3 +40,12 @@ Output = Annotated[
     typer.Option("--output", "-o", metavar="DIR", help="A new directory; by default in results/."),
 ]
 TableFormat = Annotated[Format, typer.Option("--format", help="How to print the table.")]
+Into = Annotated[
+    Path | None,
+    typer.Option("--into", metavar="RUN", help="Add to this finished run, and make no new one."),
+]
+Program = Annotated[
+    list[str],
+    typer.Argument(metavar="SCRIPT.py [ARG]...", help="The script, and its own arguments."),
+]
+IsModule = Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")]

@@ -1,0 +1,49 @@
+"""`dtbench exec`: run an unmodified script with an implementation switched on."""
+
+import atexit
+import sys
+from contextlib import ExitStack
+from typing import Annotated
+
+import typer
+
+from dtbench.cli.options import IsModule, Program
+from dtbench.errors import UsageError
+
+
+def register(app: typer.Typer) -> None:
+    app.command("exec", context_settings={"allow_interspersed_args": False})(execute)
+
+
+def execute(
+    program: Program,
+    impl: Annotated[str, typer.Option(metavar="NAME", help="A name, or FILE.py:NAME.")] = "fast",
+    is_module: IsModule = False,
+) -> None:
+    """Run a script with an implementation switched on. Its exit status is the script's."""
+    from dtbench.baselines import PLAIN
+    from dtbench.plugins import implementation_name, load_implementation
+    from dtbench.script import Script, announce, die_by_signal
+
+    script = Script(program, is_module)
+    if impl == PLAIN:
+        raise UsageError("--impl plain is a floor for scenarios, and dispatches no DTensor op")
+    implementation = load_implementation(impl)
+    if reason := implementation.unavailable():
+        raise UsageError(f"{implementation_name(impl)} cannot run here: {reason}")
+
+    # Unwound last of all, so that the script's threads and exit handlers are covered too.
+    at_exit = ExitStack()
+    atexit.register(at_exit.close)
+    at_exit.enter_context(implementation.activate())
+    script.prepare()
+    ending = announce(script.run())
+    if ending.status < 0:
+        at_exit.callback(die_by_signal, -ending.status)
+    elif ending.status == 0 and implementation.counters().get("dispatches") == 0:
+        print(
+            "dtbench: warning: this process ran no DTensor op. Processes that the script starts "
+            "do not get the implementation: start them with `torchrun ... -m dtbench exec`",
+            file=sys.stderr,
+        )
+    raise SystemExit(ending.status)

@@ -1,0 +1,12 @@
+"""Sentences that stand between tables, in the formats that people read."""
+
+from collections.abc import Iterable
+
+from dtbench.tables.as_markdown import escape
+from dtbench.tables.model import Format, printable
+
+
+def render_paragraphs(texts: Iterable[str], format: Format, bullet: str = "") -> str:
+    """One line each; empty ones are dropped."""
+    clean = escape if format is Format.MARKDOWN else printable
+    return "".join(f"{bullet}{clean(text)}\n" for text in texts if text)

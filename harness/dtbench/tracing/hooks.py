@@ -1,0 +1,325 @@
+"""Watches torch's own DTensor dispatch. The trace's use of torch's private names is here.
+
+An op stays on torch's C++ path. That path calls back into Python at fixed points, and the hooks
+read the clock there:
+
+    find_torch_dispatch_rule        the op has arrived
+    ..._dispatch_slow_path          a miss, or a key that C++ cannot build
+    plan.needs_redistribute         C++ is about to run the local op
+    ..._local_results_slow_path     or Python is: redistribution, new sizes, random ops
+    wrap, or ..._python_tail        the local op is done; when this returns, so is the op
+
+A dispatch mode would be simpler, but it costs more than the dispatch that it would measure and
+changes which backward formulas run. C++ keeps the functions it has once looked up, so the hooks
+go in before the first op and stay for the life of the process.
+"""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, TypeVar
+
+import torch
+import torch._dynamo  # else the first DTensor imports it, and seems to take seconds
+from torch._library import simple_registry
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.tensor import DTensor, _api, _dispatch, _redistribute
+from torch.distributed.tensor._op_schema import OutputSharding
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from dtbench.errors import UsageError
+from dtbench.tracing.keys import describe_key, describe_placements, route_of
+from dtbench.tracing.recorder import Call, Recorder
+from dtbench.tracing.records import Route
+
+_Function = Callable[..., Any]
+_F = TypeVar("_F", bound=_Function)
+
+_DISPATCHER: Any = DTensor._op_dispatcher
+_PLAN = "_propagate_op_sharding_dispatch_slow_path"
+_RUN_LOCAL = "_dispatch_get_local_results_slow_path"
+_TAIL = "_dispatch_fast_path_python_tail"
+_FUNCTIONAL, _REWRITTEN, _WAIT = Route.FUNCTIONAL, Route.REWRITTEN, Route.WAIT
+
+_running_node = torch._C._current_autograd_node
+_next_node_number = torch._C._autograd._get_sequence_nr
+_frame = sys._getframe
+
+
+class _Thread(threading.local):
+    recorder: Recorder  # `install` puts the default on the class
+    call: Call | None = None
+
+
+_thread = _Thread()
+
+
+def require_supported_torch() -> None:
+    if not all(hasattr(_DISPATCHER, name) for name in (_PLAN, _RUN_LOCAL, _TAIL)):
+        raise UsageError(f"trace needs torch 2.11 or later, and this is torch {torch.__version__}")
+
+
+def install(recorder: Recorder) -> None:
+    """Record the calls of every thread that has not asked for a recorder of its own."""
+    _Thread.recorder = recorder
+    dispatcher = type(_DISPATCHER)
+    _hook_local_calls(getattr(dispatcher, _RUN_LOCAL), AsyncCollectiveTensor.__torch_dispatch__)
+    _patch(simple_registry, "find_torch_dispatch_rule", _on_arrival)
+    _patch(dispatcher, _PLAN, _on_planning)
+    _patch(dispatcher, _RUN_LOCAL, _on_python_local_call)
+    _patch(dispatcher, "wrap", _on_result)
+    _patch(dispatcher, _TAIL, _on_result)
+    OutputSharding.needs_redistribute = property(_read_plan, _write_plan)  # type: ignore[assignment]
+    _patch(_dispatch, "redistribute_local_tensor", _on_move, implicit=True)
+    for module in (_api, _redistribute):
+        _patch(module, "redistribute_local_tensor", _on_move, implicit=False)
+    for owner, name, op, route in (
+        (DTensor, "from_local", "from_local", Route.FROM_LOCAL),
+        (_api._FromTorchTensor, "backward", "from_local", Route.FROM_LOCAL),
+        (DTensor, "to_local", "to_local", Route.TO_LOCAL),
+        (DTensor, "full_tensor", "to_local", Route.TO_LOCAL),
+        (_api._ToTorchTensor, "backward", "to_local", Route.TO_LOCAL),
+        (DTensor, "redistribute", "redistribute", Route.REDISTRIBUTE),
+        (_redistribute.Redistribute, "backward", "redistribute", Route.REDISTRIBUTE),
+        (AsyncCollectiveTensor, "__torch_dispatch__", "use of a pending collective", _WAIT),
+    ):
+        _patch(owner, name, _on_whole_call, op=op, route=route)
+    register_optimizer_step_post_hook(_on_optimizer_step)
+
+
+def record_this_thread(recorder: Recorder) -> None:
+    _thread.recorder = recorder
+
+
+def _patch(owner: object, name: str, hook: Callable[..., _Function], **options: object) -> None:
+    found = vars(owner)[name]
+    original = getattr(found, "__func__", found)
+    patched = functools.wraps(original)(_uncompiled(hook(original, **options)))
+    setattr(owner, name, patched if found is original else type(found)(patched))
+
+
+def _uncompiled(hook: _F) -> _F:
+    """At a graph break, `torch.compile` would otherwise try to compile the hook's frames."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(hook.__code__, frames._FrameExecStrategy(skip, skip))
+    return hook
+
+
+def _open(op: str, route: Route, frame: FrameType | None) -> Call:
+    thread = _thread
+    recorder = thread.recorder
+    entered_ns = recorder.clock()
+    parent = thread.call
+    if parent is not None and not parent.guarded and route is not _WAIT:
+        # That op raised in C++, where no hook sees it leave. It counts, without its time.
+        parent.entered_ns = parent.started_ns = entered_ns - parent.booked_ns
+        recorder.close(parent, entered_ns, None, -1)
+        parent = parent.parent
+    thread.call = call = Call(op, route)
+    call.entered_ns = entered_ns
+    call.parent = parent
+    node = _running_node()
+    recorder.open(call, frame, None if node is None else node._sequence_nr())
+    return call
+
+
+def _close(call: Call) -> None:
+    thread = _thread
+    recorder = thread.recorder
+    ended_ns = recorder.clock()
+    thread.call = call.parent
+    recorder.close(call, ended_ns, _frame(1), _next_node_number() - 1)
+
+
+def _own_time_ns(call: Call) -> int:
+    return _thread.recorder.clock() - call.booked_ns
+
+
+def _book(call: Call, mark_ns: int) -> int:
+    """Take the time since `mark_ns` out of the call's own, and return it."""
+    spent_ns = _thread.recorder.clock() - call.booked_ns - mark_ns
+    call.booked_ns += spent_ns
+    return spent_ns
+
+
+def _on_arrival(find_rule: _Function) -> _Function:
+    def arrive(op: Any, tensor_type: type) -> Any:
+        if tensor_type is not DTensor:
+            return find_rule(op, tensor_type)
+        call = _open(op._name, _FUNCTIONAL, _frame().f_back)
+        rule = find_rule(op, tensor_type)
+        if rule is not None:
+            return functools.partial(_run_handler, call, rule)
+        handler = _DISPATCHER._custom_op_handlers.get(op)
+        if handler is None:
+            return None
+        return lambda _cls, _op, _types, args=(), kwargs=None: _run_handler(
+            call, handler, op, args, kwargs or {}
+        )
+
+    return arrive
+
+
+@_uncompiled
+def _run_handler(call: Call, handler: _Function, *args: object, **kwargs: object) -> Any:
+    """A handler mixes its dispatch with its compute, so all of it counts as compute."""
+    call.route, call.guarded = Route.HANDLER, True
+    mark_ns = _own_time_ns(call)
+    try:
+        return handler(*args, **kwargs)
+    finally:
+        call.local_ns += _book(call, mark_ns)
+        _close(call)
+
+
+def _python_cache_misses() -> int:
+    return int(_DISPATCHER.sharding_propagator.propagate_op_sharding.cache_info().misses)
+
+
+def _on_planning(make_plan: _Function) -> _Function:
+    def plan(self: object, op: Any, args: Any, kwargs: Any, info: Any, try_cache: bool) -> Any:
+        call = _thread.call
+        if call is None or call.guarded:
+            return make_plan(self, op, args, kwargs, info, try_cache)
+        misses_before = _python_cache_misses() if try_cache else None
+        call.guarded, result = True, None
+        mark_ns = _own_time_ns(call)
+        try:
+            result = make_plan(self, op, args, kwargs, info, try_cache)
+            return result
+        finally:
+            call.guarded = False
+            if misses_before is None or _python_cache_misses() > misses_before:
+                call.planning_ns += _book(call, mark_ns)
+                _describe_miss(call, result, op, args, info.schema)
+            if not isinstance(result, OutputSharding):  # it raised, or ran the op's decomposition
+                _close(call)
+
+    return plan
+
+
+def _describe_miss(call: Call, plan: object, op: Any, args: Any, schema: object) -> None:
+    recorder = _thread.recorder
+    started_ns = recorder.clock()
+    call.misses += 1
+    if call.site is not None:  # describing a compiler's symbolic sizes could add guards
+        call.key = describe_key(schema)
+    if isinstance(plan, OutputSharding):
+        vars(plan)["_route"] = route_of(op, args)
+    recorder.exclude(call, recorder.clock() - started_ns)
+
+
+@_uncompiled
+def _read_plan(plan: OutputSharding) -> Any:
+    fields = plan.__dict__
+    call = _thread.call
+    if call is not None and not call.guarded:
+        call.route = fields.get("_route", _FUNCTIONAL)
+        call.local_mark_ns = _thread.recorder.clock() - call.booked_ns
+    return fields["needs_redistribute"]
+
+
+def _write_plan(plan: OutputSharding, value: bool) -> None:
+    plan.__dict__["needs_redistribute"] = value
+
+
+def _on_python_local_call(run: _Function) -> _Function:
+    def run_local(*args: object) -> Any:
+        call = _thread.call
+        if call is None or call.guarded:
+            return run(*args)
+        call.route, call.guarded, call.local_mark_ns = _REWRITTEN, True, 0
+        try:
+            return run(*args)
+        except BaseException:
+            _close(call)
+            raise
+        finally:
+            call.guarded = False
+
+    return run_local
+
+
+def _hook_local_calls(*callers: Any) -> None:
+    """Time, as local compute, the ops that these Python functions call directly."""
+    first, second = (caller.__code__ for caller in callers)
+
+    def on_op_call(run: _Function) -> _Function:
+        def call_op(op: object, /, *args: object, **kwargs: object) -> Any:
+            if torch.compiler.is_dynamo_compiling() or (call := _thread.call) is None:
+                return run(op, *args, **kwargs)
+            caller = _frame(1).f_code
+            if caller is not first and caller is not second:
+                return run(op, *args, **kwargs)
+            mark_ns = _own_time_ns(call)
+            try:
+                return run(op, *args, **kwargs)
+            finally:
+                call.local_ns += _book(call, mark_ns)
+
+        return call_op
+
+    _patch(torch._ops.OpOverload, "__call__", on_op_call)
+
+
+def _on_result(make_result: _Function) -> _Function:
+    def finish(*args: object, **kwargs: object) -> Any:
+        call = _thread.call
+        if call is None or call.guarded:
+            return make_result(*args, **kwargs)
+        if call.local_mark_ns:
+            call.local_ns += _book(call, call.local_mark_ns)
+        call.guarded = True
+        try:
+            return make_result(*args, **kwargs)
+        finally:
+            _close(call)
+
+    return finish
+
+
+def _on_move(move: _Function, implicit: bool) -> _Function:
+    def redistribute(tensor: object, source: Any, target: Any, **options: object) -> Any:
+        call = _thread.call
+        if call is None:
+            return move(tensor, source, target, **options)
+        call.moved = call.moved or source.placements != target.placements
+        if not call.moved:
+            return move(tensor, source, target, **options)
+        if implicit and source.placements != target.placements:
+            call.redistributions += 1
+            call.transition = f"{describe_placements(source)} to {describe_placements(target)}"
+        mark_ns = _own_time_ns(call)
+        try:
+            return move(tensor, source, target, **options)
+        finally:
+            call.redistribution_ns += _book(call, mark_ns)
+
+    return redistribute
+
+
+def _on_whole_call(function: _Function, op: str, route: Route) -> _Function:
+    # Their backward passes call one another, which is part of the same work.
+    within = {Route.FROM_LOCAL: Route.TO_LOCAL, Route.TO_LOCAL: Route.FROM_LOCAL}.get(route)
+
+    def whole_call(*args: object, **kwargs: object) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return function(*args, **kwargs)
+        if (outer := _thread.call) is not None and outer.route is within:
+            return function(*args, **kwargs)
+        call = _open(op, route, _frame().f_back)
+        call.guarded, call.grad_enabled = True, torch.is_grad_enabled()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _close(call)
+
+    return whole_call
+
+
+def _on_optimizer_step(*_: object) -> None:
+    if not torch.compiler.is_dynamo_compiling():
+        _thread.recorder.count_optimizer_step()

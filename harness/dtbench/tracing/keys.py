@@ -1,0 +1,63 @@
+"""Reads torch's description of a call that missed the cache."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from dtbench.tracing.misses import VALUE, Key
+from dtbench.tracing.records import Route
+
+_LONGEST_TEXT = 120
+
+
+def route_of(op: Any, args: tuple[object, ...]) -> Route:
+    """The way that calls with this key will take, unless Python makes the local call."""
+    schema = op._schema
+    if any(_holds_tensors(arg) for arg in args):
+        return Route.LIST
+    for declared, arg in zip(schema.arguments, args, strict=False):
+        if isinstance(declared.type, torch.TensorType) and not hasattr(arg, "placements"):
+            return Route.SCALAR
+    if schema.is_mutable:
+        return Route.MUTATING
+    return Route.VIEW if op.is_view else Route.FUNCTIONAL
+
+
+def _holds_tensors(arg: object) -> bool:
+    return isinstance(arg, list | tuple) and any(isinstance(item, torch.Tensor) for item in arg)
+
+
+def describe_key(op_schema: Any) -> Key:
+    """Every tensor's spec, and the other arguments that torch's rule declares static."""
+    names = [argument.name for argument in op_schema.op._schema.arguments]
+    info = op_schema.schema_info
+    first_static = len(names) if info is None else info.static_argnum
+    static = {*names[first_static : len(op_schema.args_schema)]}
+    static.update(getattr(info, "static_kwargkey", None) or ())
+    arguments = {**dict(zip(names, op_schema.args_schema, strict=False)), **op_schema.kwargs_schema}
+    return {
+        (argument, aspect): str(value)[:_LONGEST_TEXT]
+        for name, given in arguments.items()
+        for argument, aspect, value in _parts(name, given, name in static)
+    }
+
+
+def _parts(name: str, value: Any, static: bool) -> Iterator[tuple[str, str, object]]:
+    if hasattr(value, "tensor_meta"):
+        yield name, "shape", list(value.tensor_meta.shape)
+        yield name, "stride", list(value.tensor_meta.stride)
+        yield name, "dtype", value.tensor_meta.dtype
+        yield name, "placements", describe_placements(value)
+        yield name, "mesh", value.mesh
+    elif isinstance(value, list | tuple) and any(hasattr(item, "tensor_meta") for item in value):
+        yield name, "length", len(value)
+        for index, item in enumerate(value):
+            yield from _parts(f"{name}[{index}]", item, static)
+    elif static:
+        is_sizes = isinstance(value, list | tuple) and all(type(item) is int for item in value)
+        yield name, "sizes" if is_sizes else VALUE, value
+
+
+def describe_placements(spec: Any) -> str:
+    return ", ".join(map(repr, spec.placements))

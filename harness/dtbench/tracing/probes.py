@@ -1,0 +1,100 @@
+"""One small DTensor call for each way through torch's code. None is taken from any model."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+
+Call = Callable[[], object]
+
+_SIDE = 8
+_LIST_LENGTH = 8
+
+
+@dataclass(frozen=True)
+class Probe:
+    call: Call
+    plain: Call | None = None  # the same op on plain tensors
+    grad_enabled: bool = True
+    new_values: bool = False  # every call has a number that no earlier one had
+
+
+def _dispatches(mesh: DeviceMesh) -> list[Probe]:
+    sharded = _ops(lambda: _dtensor(mesh, Shard(0)))
+    return [Probe(call, twin) for call, twin in zip(sharded, _ops(_local), strict=True)]
+
+
+def _misses(mesh: DeviceMesh) -> list[Probe]:
+    tensor, numbers = _dtensor(mesh, Shard(0)), count(1)
+    return [Probe(lambda: tensor.clamp(max=1 / next(numbers)), new_values=True)]
+
+
+def _crossings(mesh: DeviceMesh) -> list[Probe]:
+    columns, pending = _dtensor(mesh, Shard(1)), _dtensor(mesh, Partial())
+    probes = [Probe(pending.relu), Probe(partial(torch.softmax, columns, 1))]
+    for convert, source in _conversions(mesh):
+        probes.append(Probe(partial(convert, source), grad_enabled=False))
+        source = source.detach().requires_grad_()
+        probes.append(Probe(partial(convert, source)))
+        result = convert(source)
+        gradient = _gradient(result, mesh)
+        probes.append(Probe(partial(torch.autograd.grad, result, source, gradient, True)))
+    return probes
+
+
+GROUPS = (_dispatches, _crossings, _misses)
+"""The probes of a group are timed together."""
+
+
+def _ops(make: Callable[[], torch.Tensor]) -> list[Call]:
+    a, b, out = make(), make(), make()
+    several, more = ([make() for _ in range(_LIST_LENGTH)] for _ in range(2))
+    return [
+        lambda: a + b,
+        lambda: a.sum(1),
+        a.t,
+        a.detach,
+        lambda: out.copy_(a),
+        lambda: torch.add(a, b, out=out),
+        lambda: a * 2.0,
+        lambda: torch.cat((a, b), 1),
+        lambda: torch._foreach_mul(several, more),
+        lambda: a.view(-1, 2, _SIDE // 2),
+        lambda: a.view(-1),
+    ]
+
+
+def _conversions(mesh: DeviceMesh) -> Iterator[tuple[Callable[..., torch.Tensor], torch.Tensor]]:
+    for placement in (Shard(0), Replicate()):
+        yield partial(DTensor.from_local, device_mesh=mesh, placements=[placement]), _local()
+    yield DTensor.to_local, _dtensor(mesh, Shard(0))
+    for source, target in (
+        (Shard(0), Shard(0)),
+        (Partial(), Replicate()),
+        (Shard(0), Replicate()),
+        (Partial(), Shard(0)),
+    ):
+        # Tensor parallelism asks for overlap, and a call by hand by default does not.
+        for overlap in {False, source != target}:
+            move = partial(DTensor.redistribute, placements=[target], async_op=overlap)
+            yield move, _dtensor(mesh, source)
+
+
+def _gradient(result: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
+    """The gradient of a replicated tensor is as a rule partial."""
+    if not isinstance(result, DTensor):
+        return torch.ones(result.shape)
+    placement = Partial() if result.placements[0].is_replicate() else result.placements[0]
+    return DTensor.from_local(torch.ones(result.to_local().shape), mesh, [placement])
+
+
+def _local() -> torch.Tensor:
+    return torch.ones(_SIDE, _SIDE)
+
+
+def _dtensor(mesh: DeviceMesh, placement: Placement) -> torch.Tensor:
+    return DTensor.from_local(_local(), mesh, [placement])
