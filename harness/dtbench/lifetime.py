@@ -14,3 +14,9 @@ def die_with_parent(parent: int) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:  # it died before we asked
         os._exit(1)
+
+
+def keep_to_one_core() -> None:
+    """For threaded ranks: on two cores, passing the GIL around costs more than the dispatch."""
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

@@ -14,6 +14,7 @@ from dtbench.errors import DtbenchError
 _COMMAND_MODULES: list[str] = [
     "compare",
     "gate",
+    "profile",
     "trace",
     "execute",
 ]

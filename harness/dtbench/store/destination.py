@@ -11,16 +11,18 @@ from dtbench.store.writer import RunWriter, new_manifest, require_free
 from dtbench.worlds.spec import World
 
 
-def check_destination(part: str, output: Path | None, into: Path | None) -> None:
-    """Refuse, before any work is done, a place where the file `part` cannot go."""
+def check_destination(output: Path | None, into: Path | None, part: str = "") -> None:
+    """Refuse a place before any work is done. `part` is a file that a run can have only once."""
     if output and into:
         raise UsageError("--output makes a new run and --into adds to one: give one of them")
     if output:
         require_free(output)
     if into and not read_manifest(into).complete:
         raise UsageError(f"{into} is not a finished run: leave out --into")
-    if into and (into / part).exists():
-        raise UsageError(f"{into} already has {part}, and a run overwrites nothing: leave out --into")
+    if into and part and (into / part).exists():
+        raise UsageError(
+            f"{into} already has {part}, and a run overwrites nothing: leave out --into"
+        )
 
 
 class Destination:

@@ -23,7 +23,7 @@ import torch
 
 from dtbench.errors import UsageError
 from dtbench.failures import describe_exception
-from dtbench.lifetime import die_with_parent
+from dtbench.lifetime import die_with_parent, keep_to_one_core
 from dtbench.plugins import load_implementation
 from dtbench.store.files import write_json
 from dtbench.tracing import hooks
@@ -178,7 +178,7 @@ class _Fork:
 
 def _measure(implementation: str, clock: str) -> Calibration:
     torch.set_num_threads(1)
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    keep_to_one_core()
     warnings.simplefilter("ignore")
     ways = (_as_torch, partial(_as_traced, clock), partial(_as_other, implementation))
     untraced, traced, other = forks = [_Fork(become) for become in ways]

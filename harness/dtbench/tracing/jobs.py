@@ -15,6 +15,7 @@ import torch
 import torch.distributed as dist
 
 from dtbench.errors import DtbenchError, Exit
+from dtbench.lifetime import keep_to_one_core
 from dtbench.script import Ending, announce
 from dtbench.tracing import adopt, hooks
 from dtbench.tracing.options import TraceOptions
@@ -194,8 +195,7 @@ class _Threads:
         self._ending = Ending.by_exit(0)
 
     def run(self) -> Ending:
-        # On two cores, passing the GIL around would cost more than the dispatch.
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        keep_to_one_core()
         torch.set_num_threads(1)
         adopt.describe_world(self._world.size)
         adopt.describe_ranks_by_thread()

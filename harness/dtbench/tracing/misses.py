@@ -49,7 +49,9 @@ def _changes(old: Key, new: Key) -> dict[tuple[str, str], KeyChange]:
     changes = {}
     for (argument, aspect), text in new.items():
         before = old.get((argument, aspect), text)
-        follows_shape = aspect == "stride" and old.get((argument, "shape")) != new[argument, "shape"]
+        follows_shape = (
+            aspect == "stride" and old.get((argument, "shape")) != new[argument, "shape"]
+        )
         if before != text and not follows_shape:
             name = _INDEX.sub("[*]", argument)
             changes[name, aspect] = KeyChange(name, aspect, 1, before, text)

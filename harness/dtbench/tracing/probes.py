@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import count
 
 import torch
@@ -40,9 +40,7 @@ def _crossings(mesh: DeviceMesh) -> list[Probe]:
         probes.append(Probe(partial(convert, source), grad_enabled=False))
         source = source.detach().requires_grad_()
         probes.append(Probe(partial(convert, source)))
-        result = convert(source)
-        gradient = _gradient(result, mesh)
-        probes.append(Probe(partial(torch.autograd.grad, result, source, gradient, True)))
+        probes.append(Probe(_backward(convert, source, mesh)))
     return probes
 
 
@@ -82,6 +80,19 @@ def _conversions(mesh: DeviceMesh) -> Iterator[tuple[Callable[..., torch.Tensor]
         for overlap in {False, source != target}:
             move = partial(DTensor.redistribute, placements=[target], async_op=overlap)
             yield move, _dtensor(mesh, source)
+
+
+def _backward(convert: Callable[..., torch.Tensor], source: torch.Tensor, mesh: DeviceMesh) -> Call:
+    @cache  # in the probe's first call, since the trace credits the backward to the forward's place
+    def forward() -> tuple[torch.Tensor, torch.Tensor]:
+        result = convert(source)
+        return result, _gradient(result, mesh)
+
+    def backward() -> object:
+        result, gradient = forward()
+        return torch.autograd.grad(result, source, gradient, retain_graph=True)
+
+    return backward
 
 
 def _gradient(result: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:

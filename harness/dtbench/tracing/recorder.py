@@ -105,7 +105,14 @@ class Recorder:
 
     def close(self, call: Call, ended_ns: int, frame: FrameType | None, latest_node: int) -> None:
         if call.site is not None:
-            identity = (call.op, call.site, call.route, call.backward, call.grad_enabled, call.moved)
+            identity = (
+                call.op,
+                call.site,
+                call.route,
+                call.backward,
+                call.grad_enabled,
+                call.moved,
+            )
             tally = self._tallies.get(identity) or self._new_tally(identity, call, frame)
             tally.calls += 1
             tally.self_ns += ended_ns - call.started_ns - call.booked_ns

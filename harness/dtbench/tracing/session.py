@@ -34,7 +34,7 @@ _SAVE_EVERY_S = 10.0
 
 def run_traced(options: TraceOptions) -> NoReturn:
     if options.reports:
-        check_destination(TRACE, options.output, options.into)
+        check_destination(options.output, options.into, TRACE)
     session = _Session(options)
     raise SystemExit(session.run().status)
 

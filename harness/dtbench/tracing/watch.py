@@ -39,7 +39,9 @@ class Watch:
                 signal.signal(number, self._on_signal)
         os._exit = self._on_exit  # type: ignore[assignment]
         os.register_at_fork(after_in_child=self._leave_child_alone)
-        threading.Thread(target=self._listen, args=(listening,), name="dtbench", daemon=True).start()
+        threading.Thread(
+            target=self._listen, args=(listening,), name="dtbench", daemon=True
+        ).start()
 
     def conclude(self, ending: Ending) -> None:
         if os.getpid() != self._pid:

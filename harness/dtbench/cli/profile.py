@@ -1,0 +1,62 @@
+"""`dtbench profile`: sample one scenario with py-spy."""
+
+from typing import Annotated
+
+import typer
+
+from dtbench.cli.options import Device, Implementations, Into, Mesh, Output, TableFormat
+from dtbench.errors import UsageError
+from dtbench.tables.model import Format
+
+_MOST_SECONDS = 600
+_HIGHEST_RATE = 1000
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(profile)
+
+
+def profile(
+    targets: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[FILE.py] SCENARIO",
+            help="A scenario's name. A file with just one scenario needs none.",
+        ),
+    ],
+    impl: Implementations = None,
+    world: Annotated[
+        str, typer.Option("--world", metavar="WORLD", help="fake:N, threads:N or gloo:N.")
+    ] = "fake",
+    mesh: Mesh = None,
+    device: Device = "cpu",
+    seconds: Annotated[int, typer.Option(metavar="N", help="How long to sample each.")] = 5,
+    rate: Annotated[int, typer.Option(metavar="N", help="Samples a second.")] = 100,
+    native: Annotated[bool, typer.Option(help="Sample C++ frames too.")] = True,
+    top: Annotated[int, typer.Option(metavar="N", help="Functions to print for each.")] = 10,
+    output: Output = None,
+    into: Into = None,
+    format: TableFormat = Format.TABLE,
+) -> None:
+    """Sample a scenario's call: flame graphs, top functions and time by pipeline stage."""
+    from dtbench.baselines import TORCH
+    from dtbench.plugins import parse_implementations, require_installed
+    from dtbench.profiling.sampler import Sampling
+    from dtbench.profiling.session import run_profile
+    from dtbench.profiling.terminal import render_profiles
+    from dtbench.worlds.spec import parse_world
+
+    if not 1 <= seconds <= _MOST_SECONDS:
+        raise UsageError(f"--seconds {seconds}: give 1 to {_MOST_SECONDS}")
+    if not 1 <= rate <= _HIGHEST_RATE:
+        raise UsageError(f"--rate {rate}: give 1 to {_HIGHEST_RATE}")
+    if top < 1:
+        raise UsageError(f"--top {top}: give 1 or more")
+    if world.strip() == "env":
+        raise UsageError("profile starts its own ranks: use --world fake:N, threads:N or gloo:N")
+    implementations = parse_implementations(impl or [TORCH])
+    require_installed(implementations)
+    chosen = parse_world(world, mesh, device)
+    sampling = Sampling(seconds, rate, native)
+    profiles = run_profile(targets, implementations, chosen, sampling, output, into)
+    print(render_profiles(profiles, format, top), end="")

@@ -1,0 +1,100 @@
+"""Runs py-spy, and explains it when it fails."""
+
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from dtbench.errors import DtbenchError, UsageError
+from dtbench.profiling.stacks import parse_stacks
+from dtbench.store.profiles import Stack
+
+_GRACE_S = 120  # reading the symbols of torch's libraries takes a while
+_TOLERATED_ERRORS = 0.1  # of the samples
+
+_NO_NATIVE = "pass --no-native, which charges C++ time to its Python caller"
+_REMEDIES = (
+    (
+        r"permission denied|not permitted|EPERM|requires root",
+        "py-spy may not trace processes here",
+        "in a container, start it with --cap-add SYS_PTRACE; on Linux, kernel.yama.ptrace_scope "
+        "must be 0 or 1; on macOS, use sudo",
+    ),
+    (r"native|unwind|UNW_", "py-spy cannot unwind C++ frames here", _NO_NATIVE),
+    (
+        r"version|interpreter",
+        "py-spy does not know this Python",
+        "run `pip install --upgrade py-spy`",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    seconds: int
+    rate_hz: int
+    native: bool
+
+
+@dataclass(frozen=True)
+class Samples:
+    stacks: Counter[Stack]
+    warning: str
+
+
+def find_py_spy() -> str:
+    """An environment that is not activated has its scripts off the PATH."""
+    found = shutil.which("py-spy") or shutil.which("py-spy", path=sysconfig.get_path("scripts"))
+    if found is None:
+        raise UsageError("profile needs py-spy, which is not installed: run `pip install py-spy`")
+    return found
+
+
+def sample(pid: int, sampling: Sampling, waits: bool) -> Samples:
+    """With `waits`, a thread is sampled while it is blocked too."""
+    with tempfile.TemporaryDirectory(prefix="dtbench-") as scratch:
+        raw = Path(scratch, "stacks.txt")
+        command = [find_py_spy(), "record", "--pid", str(pid), "--output", str(raw)]
+        command += ["--format", "raw", "--rate", str(sampling.rate_hz)]
+        command += ["--duration", str(sampling.seconds)]
+        command += ["--native"] * sampling.native + ["--idle"] * waits
+        # It takes every sample that it owes, however far behind it falls.
+        limit_s = _GRACE_S + sampling.seconds * max(1, sampling.rate_hz / 10)
+        try:
+            done = subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                env={**os.environ, "RUST_LOG": "warn", "RUST_BACKTRACE": "0"},
+                timeout=limit_s,
+            )
+        except subprocess.TimeoutExpired:
+            raise DtbenchError(f"py-spy hung: lower --rate, or {_NO_NATIVE}") from None
+        stacks = parse_stacks(raw.read_text(errors="replace")) if raw.exists() else Counter()
+    if not stacks:
+        raise DtbenchError(_explain(done.stdout))
+    counted = re.search(r"Errors: (\d+)", done.stdout)
+    errors = int(counted[1]) if counted else 0
+    warning = ""
+    if errors > _TOLERATED_ERRORS * stacks.total():
+        warning = f"{errors} samples were lost, so the rest may be skewed. {_explain(done.stdout)}"
+    return Samples(stacks, warning)
+
+
+def _explain(output: str) -> str:
+    lines = [line.strip() for line in output.splitlines() if not line.startswith("py-spy>")]
+    said = [line for line in lines if line]
+    for pattern, cause, remedy in _REMEDIES:
+        for line in said:
+            if re.search(pattern, line, re.IGNORECASE):
+                return f"{cause} ({line}): {remedy}"
+    quote = f" ({said[0]})" if said else ""
+    return f"py-spy took too few samples of the call{quote}: raise --seconds, or {_NO_NATIVE}"

@@ -1,0 +1,75 @@
+"""Reads py-spy's folded stacks, and divides their samples among pipeline stages."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from dtbench.errors import UsageError
+from dtbench.profiling.messages import MARKER
+from dtbench.store.profiles import Stack
+from dtbench.store.scrub import short_path
+
+ROOT = "the measured call"
+OUTSIDE = "outside the dispatcher"
+
+_FRAME = re.compile(r"(?P<function>.*?) \((?P<file>[^()]*?)(?::\d+)?\)")
+_OPERATOR = re.compile(r"operator(\(\)|<=>|<<=?|>>=?|<=?|>=?|->\*?)")
+_ANONYMOUS = "(anonymous namespace)::"
+_INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)")
+
+
+def parse_stacks(folded: str) -> Counter[Stack]:
+    """Keep the stacks that pass through the marker, from there on."""
+    stacks: Counter[Stack] = Counter()
+    for line in folded.splitlines():
+        text, _, samples = line.rpartition(" ")
+        _, marker, within = text.partition(f"{MARKER} (")
+        if marker and samples.isdecimal():
+            stacks[ROOT, *map(_tidy, within.split(";")[1:])] += int(samples)
+    return stacks
+
+
+@cache
+def _tidy(frame: str) -> str:
+    """Drop the line number, and a C++ name's template arguments, which run to kilobytes."""
+    match = _FRAME.fullmatch(frame)
+    if match is None:
+        return frame
+    function, file = match["function"], short_path(match["file"])
+    if not file.endswith((".py", ">")):
+        function, operator, *_ = [*_OPERATOR.split(function.replace(_ANONYMOUS, "")), ""]
+        removed = 1
+        while removed:
+            function, removed = _INNERMOST_BRACKETS.subn("", function)
+        # An operator within template arguments leaves them open.
+        function, cut, _ = function.partition("<")
+        function += f"operator{operator}" if operator and not cut else ""
+    return f"{function} ({file})"
+
+
+def split_by_stage(stacks: Counter[Stack], stages: Mapping[str, Sequence[str]]) -> dict[str, int]:
+    """A sample goes to the stage of its innermost frame that has one.
+
+    The first stage is the way in, which every other passes through, also from within another.
+    So it gets only the samples that no other stage claims.
+    """
+    if not stages:
+        return {}
+    try:
+        patterns = {name: list(map(re.compile, each)) for name, each in stages.items()}
+    except (re.error, TypeError) as error:
+        raise UsageError(f"an implementation's `stages` has a bad pattern: {error}") from None
+    entry = next(iter(stages))
+
+    @cache
+    def stage_of(frame: str) -> str | None:
+        return next((n for n, each in patterns.items() if any(p.search(frame) for p in each)), None)
+
+    samples = dict.fromkeys([*stages, OUTSIDE], 0)
+    for stack, count in stacks.items():
+        found = [stage for stage in map(stage_of, reversed(stack)) if stage]
+        samples[next((each for each in found if each != entry), entry) if found else OUTSIDE] += (
+            count
+        )
+    return samples
