@@ -1,0 +1,83 @@
+"""Switching between dispatchers."""
+
+import threading
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dtdispatch import _cache, _versions
+
+if TYPE_CHECKING:
+    from dtdispatch._dispatcher import Dispatcher
+
+# The names between these two are the steps of `dtbench ladder`, and not for use in a job.
+NAMES = ("slow", "native-wrap", "native-key", "native-entry", "native-alias", "fast")
+
+
+@dataclass(frozen=True)
+class Setting:
+    dispatcher: "Dispatcher"
+    cache_limit: int
+
+
+_lock = threading.RLock()
+_current: Setting | None = None
+_hooked = False
+
+
+def prepare(name: str, cache_limit: int | None, allow_untested_torch: bool) -> Setting:
+    """Do all that can fail, so that a refused `enable` changes nothing."""
+    import torch
+
+    if name not in NAMES:
+        raise ValueError(f"unknown dispatcher {name!r}; choose 'fast' or 'slow'")
+    if cache_limit is None:
+        cache_limit = _cache.DEFAULT_LIMIT
+    if type(cache_limit) is not int or cache_limit < 1:
+        raise ValueError(f"cache_limit must be a whole number of at least 1, not {cache_limit!r}")
+    if not allow_untested_torch and (why := _versions.untested(torch.__version__)):
+        raise RuntimeError(f"{why}; pass allow_untested_torch=True to try it anyway")
+    if name == "slow":
+        from dtdispatch._slow.enter import SLOW
+
+        return Setting(SLOW, cache_limit)
+    from dtdispatch._fast import steps
+
+    with _lock:
+        return Setting(steps.dispatcher(name), cache_limit)
+
+
+def switch(setting: Setting | None) -> Setting | None:
+    """Put `setting` in force, and return the one that was."""
+    global _current, _hooked
+    with _lock:
+        before, _current = _current, setting
+        if setting is None and before is None:
+            return None
+        from dtdispatch._torch import hooks
+
+        if not _hooked:
+            hooks.install(forget_plans=_forget_plans)
+            _hooked = True
+        if before:
+            before.dispatcher.stop()
+        hooks.route(setting.dispatcher if setting else None)
+        if setting:
+            _cache.limit = setting.cache_limit
+            _cache.trim()
+            setting.dispatcher.start()
+        return before
+
+
+def clear_cache() -> None:
+    if _hooked:
+        from dtdispatch._torch import rules
+
+        _forget_plans()
+        rules.clear_planning_caches()
+
+
+def _forget_plans() -> None:
+    from dtdispatch._planning import operators
+
+    operators.forget()
+    _cache.clear()

@@ -1,0 +1,1 @@
+"""Making plans, for both dispatchers. It runs only on a miss."""

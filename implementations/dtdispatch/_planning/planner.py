@@ -1,0 +1,157 @@
+"""Turning the rules' verdict and the op's schema into a plan."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+
+from dtdispatch._planning.operators import Operator
+from dtdispatch._planning.plan import Change, Output, Plan, Random, Return, Slot, Transfer, Write
+from dtdispatch._torch import names, rules, runtime
+from dtdispatch._torch.names import Args, DTensor, DTensorSpec, Kwargs, OpOverload
+
+Inputs = dict[Slot, DTensorSpec]
+
+
+def make_plan(operator: Operator, args: Args, kwargs: Kwargs) -> Plan:
+    """Runs neither the op nor a collective."""
+    op = operator.op
+    composite = names.is_composite(op)
+    decomposed = Plan(op, op, names.callable_of(op), decomposes=True)
+    # Whether such an op returns a view, a copy or its very input is up to its definition.
+    if composite and not rules.has_rule(op) and _has_aliases(op):
+        return decomposed
+    try:
+        verdict = rules.ask(op, args, kwargs)
+    except NotImplementedError:
+        if composite:
+            return decomposed
+        raise
+
+    tensors = dict(_tensors(operator, args, kwargs))
+    inputs = dict(zip(tensors, verdict.inputs, strict=True))
+    mesh = next(t._spec.mesh for t in tensors.values() if isinstance(t, DTensor))
+    member = mesh.get_coordinate() is not None
+    transfers = tuple(_transfers(inputs, verdict.wanted))
+    returns = tuple(_returns(op, verdict.output, inputs, may_copy=composite))
+    writes = tuple(_writes(op, tensors, inputs, transfers, returns))
+    random = None
+    if rules.is_random(op) and member:
+        spec = names.copy_spec((verdict.wanted or verdict.inputs)[0])
+        random = Random(spec, runtime.tracks_rng(mesh))
+    return Plan(
+        op=op,
+        local_op=verdict.local_op,
+        call=names.callable_of(verdict.local_op),
+        member=member,
+        transfers=transfers if member else (),
+        rewrites=tuple(verdict.rewrites.items()),
+        writes=writes,
+        returns=returns,
+        aliases=bool(writes) or any(r.argument or r.base for r in returns),
+        random=random,
+        agree_on=mesh if op is torch.ops.aten.equal.default else None,
+        stateful=not all(names.is_stateless(s) for t in transfers for s in (t.source, t.target)),
+    )
+
+
+def _has_aliases(op: OpOverload) -> bool:
+    return any(argument.alias_info for argument in names.schema(op).arguments)
+
+
+def _tensors(operator: Operator, args: Args, kwargs: Kwargs) -> Iterator[tuple[Slot, torch.Tensor]]:
+    argument_names = operator.argument_names
+    positions = [*range(len(args)), *map(argument_names.index, kwargs)]
+    for position, value in zip(positions, [*args, *kwargs.values()], strict=True):
+        items = enumerate(value) if isinstance(value, list | tuple) else [(None, value)]
+        for element, item in items:
+            if isinstance(item, torch.Tensor):
+                yield Slot(position, argument_names[position], element), item
+
+
+def _transfers(inputs: Inputs, wanted: list[DTensorSpec]) -> Iterator[Transfer]:
+    for (slot, source), target in zip(inputs.items(), wanted, strict=False):
+        if source != target:
+            yield Transfer(slot, names.copy_spec(source), _rehomed(target, [source.mesh]))
+
+
+def _rehomed(spec: DTensorSpec, meshes: Sequence[DeviceMesh]) -> DTensorSpec:
+    """A copy on the call's own mesh: rules may answer with an equal one that has other groups."""
+    return names.copy_spec(spec, next((mesh for mesh in meshes if mesh == spec.mesh), None))
+
+
+def _returns(op: OpOverload, output: Any, inputs: Inputs, may_copy: bool) -> Iterator[Return]:
+    schema = names.schema(op)
+    meshes = [spec.mesh for spec in inputs.values()]
+    if len(schema.returns) == 1 or output is None:
+        output = [output] * len(schema.returns)
+    for returned, specs in zip(schema.returns, output, strict=False):
+        is_list = isinstance(returned.type, torch.ListType) and specs is not None
+        outputs = tuple(
+            # Element i of a foreach op's result lives where element i of its first list does.
+            spec and Output(_rehomed(spec, [*meshes[i : i + 1], *meshes[:1], *meshes[-1:]]))
+            for i, spec in enumerate(specs if is_list else [specs])
+        )
+        aliased = _aliased_argument(schema, returned)
+        if aliased and returned.alias_info and returned.alias_info.is_write:
+            yield Return(outputs, is_list, argument=aliased)
+        else:
+            yield Return(
+                outputs, is_list, base=aliased if aliased in inputs else None, may_copy=may_copy
+            )
+
+
+def _aliased_argument(schema: torch.FunctionSchema, returned: torch.Argument) -> Slot | None:
+    wanted = returned.alias_info
+    if wanted is None:
+        return None
+    for position, argument in enumerate(schema.arguments):
+        alias = argument.alias_info
+        # The annotation of `Tensor(a)[]` is on the elements, so the list's own set is empty.
+        if (
+            alias
+            and alias.is_write == wanted.is_write
+            and (not wanted.before_set or wanted.before_set & alias.before_set)
+        ):
+            return Slot(position, argument.name, None)
+    return None
+
+
+def _writes(
+    op: OpOverload,
+    tensors: dict[Slot, torch.Tensor],
+    inputs: Inputs,
+    transfers: Sequence[Transfer],
+    returns: Sequence[Return],
+) -> Iterator[Write]:
+    arguments = names.schema(op).arguments
+    written = {at for at, a in enumerate(arguments) if a.alias_info and a.alias_info.is_write}
+    moved = {transfer.slot: transfer.target for transfer in transfers}
+    results = {r.argument: r.outputs[0].pristine for r in returns if r.argument and r.outputs[0]}
+    for slot, before in inputs.items():
+        if slot.position not in written:
+            continue
+        is_out = arguments[slot.position].is_out
+        if slot in results and not is_out and not isinstance(tensors[slot], DTensor):
+            raise AssertionError(f"{op} cannot write a DTensor's values into a plain tensor")
+        after = results.get(slot) or moved.get(slot)
+        if after and (change := _change(op, before, after, slot in moved, is_out)):
+            yield Write(slot, change, names.copy_spec(before), after)
+
+
+def _change(
+    op: OpOverload, before: DTensorSpec, after: DTensorSpec, moved: bool, is_out: bool
+) -> Change | None:
+    if torch.Tag.inplace_view in op.tags:
+        if moved:
+            raise RuntimeError(
+                f"{op} cannot reshape {before} in place, because that needs a redistribution; "
+                "use the out-of-place op"
+            )
+        return Change.RESHAPED if before != after else None
+    if moved:
+        return Change.MOVED
+    if before.placements != after.placements:
+        return Change.REPLACED if is_out else Change.RELABELLED
+    return Change.RELABELLED if before.shape != after.shape else None

@@ -1,0 +1,68 @@
+"""The dispatchers as dtbench implementations. Importing this imports nothing of torch."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import dtdispatch
+from dtdispatch import _versions
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    description: str
+    ladder: tuple[int, str]
+    default: bool = True
+
+    def unavailable(self) -> str | None:
+        import torch
+
+        return _versions.untested(torch.__version__)
+
+    def activate(self) -> AbstractContextManager[None]:
+        return dtdispatch.use(self.name)
+
+    def clear_cache(self) -> None:
+        dtdispatch.clear_cache()
+
+    def counters(self) -> Mapping[str, int]:
+        stats = dtdispatch.stats()
+        return {
+            "dispatches": stats.hits + stats.misses + stats.fallbacks,
+            "hits": stats.hits,
+            "misses": stats.misses,
+            "fallbacks": stats.fallbacks,
+            "redistributions": stats.redistributions,
+        }
+
+    def fallback_reasons(self) -> Mapping[str, int]:
+        return dtdispatch.stats().fallback_reasons
+
+
+class NativePlugin(Plugin):
+    """One that needs the C++ extension."""
+
+    def unavailable(self) -> str | None:
+        from dtdispatch._fast import build
+
+        return super().unavailable() or build.unavailable()
+
+    def build(self) -> str:
+        from dtdispatch._fast import build
+
+        return f"the extension is ready: {build.ensure_built()}"
+
+
+def _step(number: int, name: str, adds: str) -> NativePlugin:
+    return NativePlugin(name, f"ladder step {number}: {adds}", (number, adds), default=False)
+
+
+SLOW = Plugin("slow", "dtdispatch's dispatcher in Python", (1, "the whole pipeline in Python"))
+NATIVE_WRAP = _step(2, "native-wrap", "output wrappers built natively")
+NATIVE_KEY = _step(3, "native-key", "unwrapping, key and lookup fused in C++")
+NATIVE_ENTRY = _step(4, "native-entry", "entry and local call in the dispatcher kernel")
+NATIVE_ALIAS = _step(5, "native-alias", "aliasing, in-place and out= native")
+FAST = NativePlugin(
+    "fast", "dtdispatch's dispatcher in C++", (6, "direct entry for methods and conversions")
+)

@@ -1,0 +1,88 @@
+"""Stage 7: make the results stand to the arguments as the schema says."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.distributed.tensor import Replicate
+
+from dtdispatch._planning.plan import Change, Plan, Write
+from dtdispatch._slow.wrap import make_wrapper
+from dtdispatch._torch import names, runtime
+from dtdispatch._torch.names import Args, DTensor, DTensorSpec, Kwargs
+
+
+def fix_aliasing(
+    plan: Plan,
+    args: Args,
+    kwargs: Kwargs,
+    results: list[Any],
+    local_args: Sequence[Any] = (),
+    local_kwargs: Kwargs | None = None,
+) -> None:
+    """Changes `results` in place. Only a plan with `writes` needs the local arguments."""
+    for write in plan.writes:
+        written = write.slot.get(local_args, local_kwargs)
+        _settle(write, write.slot.get(args, kwargs), written, plan.member)
+    for at, returned in enumerate(plan.returns):
+        if returned.argument:
+            results[at] = returned.argument.get(args, kwargs)
+        elif returned.base:
+            base = returned.base.get(args, kwargs)
+            if returned.is_list:
+                results[at] = [_as_view(view, base, returned.may_copy) for view in results[at]]
+            else:
+                results[at] = _as_view(results[at], base, returned.may_copy)
+
+
+def _local(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+
+
+def _as_view(view: DTensor, base: torch.Tensor, may_copy: bool) -> DTensor:
+    if may_copy and not names.is_alias_of(view._local_tensor, _local(base)):
+        return view
+    if view.is_inference() != base.is_inference():
+        # A view shares its base's version counter, or like it has none, whatever the mode.
+        with torch.inference_mode(base.is_inference()):
+            view = make_wrapper(view._local_tensor, view._spec)
+    names.share_storage(view, base)
+    return view
+
+
+def _settle(write: Write, tensor: torch.Tensor, written: torch.Tensor, member: bool) -> None:
+    """The local op left the values of `tensor` in `written`, laid out as `write.after`."""
+    if isinstance(tensor, DTensor) and not _must_keep_layout(write, tensor):
+        _adopt_layout(tensor, written, write)
+    elif member:
+        _local(tensor).copy_(_moved_back(written, write.after, write.before))
+
+
+def _must_keep_layout(write: Write, tensor: DTensor) -> bool:
+    if write.change is Change.RESHAPED or write.before.shape != write.after.shape:
+        return False
+    # A view with new placements would no longer agree with its base.
+    return write.change is Change.MOVED or names.is_view(tensor)
+
+
+def _adopt_layout(tensor: DTensor, local: torch.Tensor, write: Write) -> None:
+    spec = names.copy_spec(write.after)
+    if write.before.tensor_meta != spec.tensor_meta:
+        with torch.inference_mode(tensor.is_inference()):
+            wrapper = make_wrapper(local, spec)
+        if write.change is Change.RESHAPED and write.before.shape.numel() == spec.shape.numel():
+            names.share_storage(wrapper, tensor)
+        tensor.data = wrapper  # sizes, strides and storage; identity and history stay
+    tensor._local_tensor, tensor._spec = local, spec
+
+
+def _moved_back(local: torch.Tensor, source: DTensorSpec, target: DTensorSpec) -> torch.Tensor:
+    """Torch can make a Partial only of a replica, so go by way of one."""
+    placements = tuple(
+        Replicate() if wanted.is_partial() and wanted != now else wanted
+        for now, wanted in zip(source.placements, target.placements, strict=True)
+    )
+    if placements != target.placements:
+        replica = DTensorSpec(source.mesh, placements, source.tensor_meta)
+        local, source = runtime.redistribute(local, source, replica), replica
+    return runtime.redistribute(local, source, target)

@@ -1,0 +1,64 @@
+"""Stage 1: take the call from torch, and lead it through the other stages."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from dtdispatch._dispatcher import Dispatcher
+from dtdispatch._planning import operators
+from dtdispatch._planning.plan import Plan
+from dtdispatch._slow.aliasing import fix_aliasing
+from dtdispatch._slow.local_op import call_local_op
+from dtdispatch._slow.lookup import lookup
+from dtdispatch._slow.redistribute import redistribute
+from dtdispatch._slow.unwrap import unwrap
+from dtdispatch._slow.wrap import MakeWrapper, make_wrapper, wrap
+from dtdispatch._stats import tally
+from dtdispatch._torch import names
+from dtdispatch._torch.names import Args, Kwargs, OpOverload
+
+# The plan, whether it was cached, and the local arguments.
+Found = tuple[Plan, bool, list[Any], Kwargs]
+
+
+def find_plan(op: OpOverload, args: Args, kwargs: Kwargs) -> Found:
+    operator = operators.describe(op)
+    key, local_args, local_kwargs = unwrap(operator, args, kwargs)
+    plan, cached = lookup(key, operator, args, kwargs)
+    return plan, cached, local_args, local_kwargs
+
+
+@dataclass(frozen=True, slots=True)
+class Pipeline:
+    """The ladder's lower steps are this pipeline with a stage or two taken from C++."""
+
+    find_plan: Callable[[OpOverload, Args, Kwargs], Found] = find_plan
+    make_wrapper: MakeWrapper = make_wrapper
+
+    def dispatch(
+        self, op: OpOverload, args: Args, kwargs: Kwargs, handed_over: str | None = None
+    ) -> Any:
+        """Run one op. `handed_over` is the reason why `fast` did not."""
+        if handler := names.custom_handlers().get(op):
+            tally.fall_back("torch handler")
+            return handler(op, args, kwargs)
+
+        plan, cached, local_args, local_kwargs = self.find_plan(op, args, kwargs)
+        if handed_over:
+            tally.fall_back(handed_over)
+        elif cached:
+            tally.hits += 1
+        else:
+            tally.misses += 1
+        if plan.decomposes:
+            return names.decompose(op, args, kwargs)
+
+        redistribute(plan, local_args, local_kwargs)
+        local_results = call_local_op(plan, local_args, local_kwargs)
+        results = wrap(plan, local_results, self.make_wrapper)
+        if plan.aliases:
+            fix_aliasing(plan, args, kwargs, results, local_args, local_kwargs)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+
+SLOW = Dispatcher(Pipeline().dispatch)

@@ -1,0 +1,45 @@
+"""Stage 5: run the op on this rank's local tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+
+from dtdispatch._planning.plan import Output, Plan, Return
+from dtdispatch._torch import runtime
+from dtdispatch._torch.names import Kwargs
+
+
+def call_local_op(plan: Plan, args: list[Any], kwargs: Kwargs) -> Sequence[Any]:
+    """One local value for each of the schema's returns."""
+    if not plan.member:
+        # A rank outside the mesh has empty shards, so nothing there can be unequal.
+        return [True] if plan.agree_on else [_no_shards(returned) for returned in plan.returns]
+    if plan.random:
+        result = runtime.call_random(plan.call, args, kwargs, plan.random.spec, plan.random.tracked)
+    else:
+        result = plan.call(*args, **kwargs)
+    if plan.agree_on:
+        result = _true_on_all_ranks(result, plan.agree_on)
+    count = len(plan.returns)
+    return (result,) if count == 1 else result if count else ()
+
+
+def _no_shards(returned: Return) -> Any:
+    shards = [_no_shard(output) for output in returned.outputs]
+    return shards if returned.is_list else shards[0]
+
+
+def _no_shard(output: Output | None) -> torch.Tensor | None:
+    meta = output and output.pristine.tensor_meta
+    return torch.zeros((0,) if meta.shape else (), dtype=meta.dtype) if meta else None
+
+
+def _true_on_all_ranks(value: bool, mesh: DeviceMesh) -> bool:
+    flag = torch.tensor(int(value), device=mesh.device_type)
+    whole_world = mesh.size() == dist.get_world_size()
+    for group in [None] if whole_world else mesh.get_all_groups():
+        dist.all_reduce(flag, dist.ReduceOp.MIN, group)
+    return bool(flag)

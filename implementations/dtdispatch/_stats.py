@@ -1,0 +1,55 @@
+"""What the dispatchers count."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dtdispatch import _cache
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Counts of DTensor ops. Each op is exactly one of a hit, a miss and a fallback."""
+
+    hits: int
+    """Ops served from a cached plan by the enabled dispatcher itself."""
+    misses: int
+    """Ops for which the enabled dispatcher made a plan."""
+    fallbacks: int
+    """Ops handed over: by `fast` to `slow`, or by either to torch."""
+    entries: int
+    """Plans in the cache now."""
+    fallback_reasons: Mapping[str, int]
+    """`fallbacks`, by reason."""
+    redistributions: int
+    """Inputs that an op had to redistribute first."""
+
+
+@dataclass(slots=True)
+class Tally:
+    """The Python side's counts. The GIL does not change hands within `+=` on an int."""
+
+    hits: int = 0
+    misses: int = 0
+    redistributions: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)
+
+    def fall_back(self, reason: str) -> None:
+        self.reasons.setdefault(reason, 0)  # Counter's own default would run Python code
+        self.reasons[reason] += 1
+
+
+tally = Tally()
+
+
+def snapshot() -> Stats:
+    hits, misses, redistributions = _cache.native.counts() if _cache.native else (0, 0, 0)
+    reasons = dict(tally.reasons)
+    return Stats(
+        hits=tally.hits + hits,
+        misses=tally.misses + misses,
+        fallbacks=sum(reasons.values()),
+        entries=_cache.size(),
+        fallback_reasons=reasons,
+        redistributions=tally.redistributions + redistributions,
+    )

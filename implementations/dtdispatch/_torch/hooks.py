@@ -1,0 +1,143 @@
+"""Getting into torch's DTensor dispatch from Python, and hearing when its rules change.
+
+Torch's C++ entry looks each op up in the dict `DTensor._op_dispatcher._custom_op_handlers` before
+it does anything else. Torch and users also write to that dict and replace it, so our entries must
+not live in it. Instead a property on the class hands out a `_Table`. The hooks stay in place once
+installed; with no dispatcher on they pass everything through.
+"""
+
+import functools
+from collections import UserDict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.distributed._functional_collectives import _are_we_tracing
+from torch.utils._debug_mode import get_active_debug_mode
+
+from dtdispatch._dispatcher import Dispatcher
+from dtdispatch._stats import tally
+from dtdispatch._torch import names, rules
+from dtdispatch._torch.names import Args, Handler, Kwargs, OpOverload
+
+_ATTRIBUTE = "_custom_op_handlers"
+_MISS = "_propagate_op_sharding_dispatch_slow_path"
+_REGISTRATIONS = (
+    "register_op_strategy",
+    "register_sharding_prop_rule",
+    "register_single_dim_op_strategy",
+)
+
+
+class _Table(UserDict[OpOverload, Handler], dict[OpOverload, Handler]):  # type: ignore[misc]
+    """To Python, a view of the users' dict. To C++, which reads the base dict, our entries."""
+
+    def __init__(self, users: dict[OpOverload, Handler]) -> None:
+        self.data = users
+        dict.update(self, _entries)
+
+    def __setitem__(self, op: OpOverload, handler: Handler) -> None:
+        self.data[op] = handler
+        _adopt(op)
+
+    def copy(self) -> Any:
+        return self.data.copy()
+
+
+def _enter(op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
+    # A call may be under way while its dispatcher is switched off; it ends as it began.
+    return _latest.handler(op, args, kwargs)
+
+
+_entries: dict[OpOverload, Handler] = {}
+_table = _Table(names.custom_handlers())
+_latest: Dispatcher
+_on = False
+_introduced: set[Callable[[OpOverload], None]] = set()
+
+
+def route(dispatcher: Dispatcher | None) -> None:
+    """Send DTensor ops to `dispatcher`, or with None leave them to torch."""
+    global _latest, _on
+    if dispatcher:
+        if dispatcher.adopt not in _introduced:
+            _introduced.add(dispatcher.adopt)
+            for op in [*_entries]:
+                dispatcher.adopt(op)
+        _latest = dispatcher
+    _on = dispatcher is not None
+
+
+def _adopt(op: OpOverload) -> None:
+    _entries[op] = _enter
+    dict.__setitem__(_table, op, _enter)
+    for adopt in [*_introduced]:
+        adopt(op)
+
+
+def _left_to_torch() -> str | None:
+    """The modes that torch's dispatch works hand in hand with."""
+    if not names.mode_count():
+        return None
+    if _are_we_tracing():
+        return "tracing"
+    return "debug mode" if get_active_debug_mode() else None
+
+
+def _get_handlers(_: object) -> dict[OpOverload, Handler]:
+    if not _on:
+        return names.custom_handlers()
+    if reason := _left_to_torch():
+        tally.fall_back(reason)
+        return names.custom_handlers()
+    return _table
+
+
+def _set_handlers(owner: object, handlers: dict[OpOverload, Handler]) -> None:
+    global _table
+    users = handlers.data if isinstance(handlers, _Table) else handlers
+    vars(owner)[_ATTRIBUTE] = users
+    if owner is names.dispatcher:
+        _table = _Table(users)
+        for op in [*users]:
+            _adopt(op)
+
+
+def _on_torch_miss(op: OpOverload, args: Args, kwargs: Kwargs, *rest: Any) -> Any:
+    """An op without an entry got to torch's planner, which may answer with the op's result."""
+    if _on and not _left_to_torch():
+        _adopt(op)
+        return _enter(op, args, kwargs)
+    answer = getattr(type(names.dispatcher), _MISS)(names.dispatcher, op, args, kwargs, *rest)
+    _adopt(op)  # torch will cache the answer, and never come here with this call again
+    return answer
+
+
+def _follow(owner: object, name: str, after: Callable[..., None]) -> None:
+    """Have `after` called, with the same arguments, behind each call of `owner.name`."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def followed(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        after(*args, **kwargs)
+        return result
+
+    setattr(owner, name, followed)
+
+
+def install(forget_plans: Callable[[], None]) -> None:
+    def on_rule(_: object, op_overload: OpOverload, *_args: object, **_kwargs: object) -> None:
+        _adopt(op_overload)
+        forget_plans()
+
+    names.hide_from_dynamo(_enter, _get_handlers, _on_torch_miss)
+    for name in _REGISTRATIONS:
+        _follow(type(rules.propagator), name, on_rule)
+    _follow(type(rules.propagator.propagate_op_sharding), "cache_clear", lambda _: forget_plans())
+    _follow(torch._C, "_clear_DTensor_sharding_propagator_cache", forget_plans)
+    setattr(names.dispatcher, _MISS, _on_torch_miss)
+    setattr(type(names.dispatcher), _ATTRIBUTE, property(_get_handlers, _set_handlers))
+    _set_handlers(names.dispatcher, names.custom_handlers())
+    for op in {*rules.known_ops(), torch.ops.aten._local_scalar_dense.default}:
+        _adopt(op)

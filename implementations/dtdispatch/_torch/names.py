@@ -1,0 +1,104 @@
+"""Torch's private types and functions, under one roof.
+
+Other modules import them from here. The two slots of a DTensor, `_local_tensor` and `_spec`, and a
+spec's `_hash` are the exception: the hot path reads them in place.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
+from torch.distributed.tensor._ops._math_ops import _NormPartial
+from torch.distributed.tensor.placement_types import _StridedShard
+
+__all__ = ["DTensor", "DTensorSpec", "OpOverload", "TensorMeta"]
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+Handler = Callable[[OpOverload, Args, Kwargs], Any]
+
+dispatcher: Any = DTensor._op_dispatcher
+mode_count: Callable[[], int] = torch._C._len_torch_dispatch_stack
+implicit_replication: Callable[[], bool] = torch._C._get_dtensor_allow_implicit_replication
+is_alias_of: Callable[[torch.Tensor, torch.Tensor], bool] = torch._C._is_alias_of
+share_storage: Callable[[torch.Tensor, torch.Tensor], None] = torch._functionalize_unsafe_set
+new_dtensor: Callable[..., DTensor] = DTensor.__new__
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_STATELESS = (Shard, Replicate, Partial, _StridedShard, _NormPartial)
+_dispatcher_state = vars(dispatcher)
+
+
+def custom_handlers() -> dict[OpOverload, Handler]:
+    """The handlers that torch and users registered, such as those of `loss_parallel`."""
+    handlers: dict[OpOverload, Handler] = _dispatcher_state["_custom_op_handlers"]
+    return handlers
+
+
+def schema(op: OpOverload) -> torch.FunctionSchema:
+    return op._schema
+
+
+def callable_of(op: OpOverload) -> Callable[..., Any]:
+    """`op` without the Python frame of its `__call__`."""
+    call: Callable[..., Any] = op._op
+    return call
+
+
+def is_composite(op: OpOverload) -> bool:
+    """Whether `op` is defined by other ops. It reaches DTensor whole only in inference mode."""
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE))
+
+
+def decompose(op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
+    return op._op_dk(_COMPOSITE, *args, **kwargs)
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._is_view()
+
+
+def root_mesh(mesh: DeviceMesh) -> DeviceMesh:
+    return mesh._get_root_mesh()
+
+
+def slice_identity(mesh: DeviceMesh) -> tuple[object, ...]:
+    """What tells the slices of one root mesh apart."""
+    return mesh._layout, mesh.mesh_dim_names, tuple(getattr(mesh, "_dim_group_names", ()))
+
+
+def is_stateless(spec: DTensorSpec) -> bool:
+    """False for a masked Partial, whose mask lives from one call to the next, and for strangers."""
+    return all(type(placement) in _STATELESS for placement in spec.placements)
+
+
+def spec_fields(spec: DTensorSpec) -> tuple[object, ...]:
+    """All that a spec says apart from its mesh."""
+    kinds = tuple(map(type, spec.placements))
+    strided_order = getattr(spec, "use_strided_shard_as_shard_order", None)
+    return tuple(spec.placements), kinds, spec.tensor_meta, spec.shard_order, strided_order
+
+
+def copy_spec(spec: DTensorSpec, mesh: DeviceMesh | None = None) -> DTensorSpec:
+    """A spec that can be changed alone. `mesh`, if given, must equal the spec's own."""
+    copy = object.__new__(DTensorSpec)
+    vars(copy).update(vars(spec), mesh=mesh or spec.mesh)
+    return copy
+
+
+def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
+    """Keep `torch.compile` out of these functions and all that they call, at no cost per call."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    for function in functions:
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def is_concrete(spec: DTensorSpec) -> bool:
+    """False if a size or stride is symbolic, which leaves a spec without a hash."""
+    meta = spec.tensor_meta
+    return meta is not None and all(type(n) is int for n in (*meta.shape, *meta.stride))

@@ -1,0 +1,136 @@
+"""Asking torch's sharding rules."""
+
+import os
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.distributed.tensor import _collective_utils, _redistribute
+from torch.distributed.tensor._ops import _pointwise_ops
+from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+from torch.utils import _pytree as pytree
+
+from dtdispatch._torch.names import Args, DTensorSpec, Kwargs, OpOverload, dispatcher
+
+propagator = dispatcher.sharding_propagator
+
+_RULE_TABLES = ("op_single_dim_strategy_funcs", "op_strategy_funcs", "op_to_rules")
+_INFO_TABLES = ("op_to_schema_info", "op_to_schema_info_for_single_dim_strategy")
+_OPS_PACKAGE = "torch.distributed.tensor._ops."
+# Torch 2.11's pointwise rule reads the sign of these ops' scalar.
+_READS_SIGN = getattr(_pointwise_ops, "norm_partial_avoidable_redistribute_ops", ())
+
+# Rules run the op on fake tensors, and entering a fake mode writes to globals.
+_lock = threading.RLock()
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the rules say of one call."""
+
+    inputs: list[DTensorSpec]
+    """The spec of each tensor among the arguments, in order. A plain tensor is replicated."""
+    wanted: list[DTensorSpec]
+    """What each positional one must be for the local op; empty if all are right as they are."""
+    output: Any
+    """None, a spec, or a sequence of them."""
+    local_op: OpOverload
+    rewrites: dict[int, Any]
+    """The arguments that differ for the local op, such as sizes, by position."""
+
+
+def ask(op: OpOverload, args: Args, kwargs: Kwargs) -> Verdict:
+    """Raises what torch raises; NotImplementedError means that there is no rule."""
+    call = dispatcher.unwrap_to_op_info(op, args, kwargs).schema
+    try:
+        with _lock:
+            answer = propagator.propagate_op_sharding_non_cached(call)
+    except NotImplementedError:
+        raise
+    except Exception as error:
+        raise RuntimeError(f"{error}\n\nSharding propagation failed for {call}") from error
+    inputs = _specs_in([*call.args_schema, *call.kwargs_schema.values()])
+    if not answer.needs_redistribute:
+        return Verdict(inputs, [], answer.output_spec, op, {})
+    suggested = answer.redistribute_schema
+    rewrites = _rewrites(call, suggested) if answer.use_val_from_redistribute_schema else {}
+    wanted = _specs_in(suggested.args_schema)
+    return Verdict(inputs, wanted, answer.output_spec, suggested.op, rewrites)
+
+
+def _specs_in(values: Any) -> list[DTensorSpec]:
+    items = (item for v in values for item in (v if isinstance(v, list | tuple) else (v,)))
+    return [item for item in items if isinstance(item, DTensorSpec)]
+
+
+def _rewrites(call: Any, suggested: Any) -> dict[int, Any]:
+    old, new = call.args_schema, suggested.args_schema
+    if suggested.op is call.op and len(new) > len(old):  # some suggestions flatten their lists
+        new = pytree.tree_unflatten(new, pytree.tree_structure(old))
+    return {
+        position: list(value) if isinstance(value, tuple) else value
+        for position, value in enumerate(new)
+        if not _specs_in([value]) and (position >= len(old) or value is not old[position])
+    }
+
+
+def _look_up(tables: tuple[str, ...], op: OpOverload) -> Any:
+    found = (getattr(propagator, table, {}).get(op) for table in tables)
+    return next((entry for entry in found if entry is not None), None)
+
+
+def has_rule(op: OpOverload) -> bool:
+    return _look_up(_RULE_TABLES, op) is not None
+
+
+def known_ops() -> set[OpOverload]:
+    """Every op that has a rule, or that torch has worked one out for."""
+    return {op for name in _RULE_TABLES + _INFO_TABLES for op in [*getattr(propagator, name, ())]}
+
+
+def is_random(op: OpOverload) -> bool:
+    return op in dispatcher._random_ops
+
+
+def _family(op: OpOverload) -> str | None:
+    """The module of torch that holds the rule of `op`; None for a user's rule or for none."""
+    rule = _look_up(_RULE_TABLES, op)
+    module = getattr(getattr(rule, "func", rule), "__module__", None) or ""
+    return module.removeprefix(_OPS_PACKAGE) if module.startswith(_OPS_PACKAGE) else None
+
+
+def ignores_numbers(op: OpOverload) -> bool:
+    """Whether no scalar or float argument can change the rule's choice or the output's shape."""
+    family = _family(op)
+    if family == "autogen":  # an out= or in-place variant that borrows its sibling's rule
+        name = op.overloadpacket.__name__
+        siblings = getattr(torch.ops.aten, name.removesuffix("_"), op.overloadpacket)
+        overloads = (getattr(siblings, overload) for overload in siblings.overloads())
+        return any(_family(overload) == "_pointwise_ops" for overload in overloads)
+    return family in ("_pointwise_ops", "_random_ops") and op not in _READS_SIGN
+
+
+def ignores_argument(op: OpOverload, position: int) -> bool:
+    """Whether the rule is torch's own and declares that it does not read this argument."""
+    if _family(op) in (None, "autogen") or op in _READS_SIGN:
+        return False
+    info, argument = _look_up(_INFO_TABLES, op), op._schema.arguments[position]
+    if info is None:
+        return True
+    if argument.kwarg_only:
+        return argument.name not in (info.static_kwargkey or ())
+    return bool(position < info.static_argnum)
+
+
+def local_shape(spec: DTensorSpec) -> tuple[int, ...]:
+    return compute_local_shape_and_global_offset(spec.shape, spec.mesh, spec.placements)[0]
+
+
+def clear_planning_caches() -> None:
+    """Empty the caches that torch fills while we plan, since they hold on to meshes."""
+    _redistribute._gen_transform_infos.cache_clear()
+    _redistribute.clear_redistribute_planner_cache()
+    _collective_utils.MeshTopoInfo.build_from_mesh.cache_clear()
+    type(propagator)._propagate_tensor_meta_cached.cache_clear()

@@ -1,0 +1,44 @@
+"""The parts of torch's DTensor that run at call time: collectives and the RNG tracker."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.distributed import _functional_collectives as funcol
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import _random, _redistribute
+from torch.distributed.tensor._utils import ExplicitRedistributionContext
+
+from dtdispatch._torch.names import DTensorSpec, Kwargs, OpOverload
+
+PendingTensor = funcol.AsyncCollectiveTensor
+redistribute: Callable[..., torch.Tensor] = _redistribute.redistribute_local_tensor
+
+
+def redistribute_implicitly(
+    op: OpOverload, local: torch.Tensor, source: DTensorSpec, target: DTensorSpec
+) -> torch.Tensor:
+    """Redistribute an input of `op`, unless the user has forbidden that."""
+    if getattr(ExplicitRedistributionContext._local, "_active", None):
+        message: Any = f"Implicit redistribution occurred for {op}: {source} -> {target}"
+        ExplicitRedistributionContext.observe_redistribution(source, target, message)
+    return redistribute(local, source, target)
+
+
+def tracks_rng(mesh: DeviceMesh) -> bool:
+    """Whether random ops on this mesh draw from a tracker. Where not, torch warns."""
+    return _random.is_rng_supported_mesh(mesh)
+
+
+def call_random(
+    call: Callable[..., Any], args: list[Any], kwargs: Kwargs, spec: DTensorSpec, tracked: bool
+) -> Any:
+    """Run a random op so that shards draw different numbers and replicas the same."""
+    if tracked and not _random._rng_tracker:
+        _random._rng_tracker = _random.OffsetBasedRNGTracker(spec.mesh)
+    tracker = _random._rng_tracker
+    if not tracker or not tracker.distribute_region_enabled or args[0].is_meta:
+        return call(*args, **kwargs)
+    generator = kwargs.pop("generator", None)  # the tracker lends its state to the default one
+    with tracker._distribute_region(spec, generator=generator):
+        return call(*args, **kwargs)
