@@ -11,7 +11,6 @@ from dtdispatch._torch.names import OpOverload
 @dataclass(frozen=True, slots=True, eq=False)
 class Operator:
     op: OpOverload
-    argument_names: tuple[str, ...]
     by_type: tuple[bool, ...]
     """For each argument: only the type of a number there goes into the key, not its value."""
     by_type_names: frozenset[str]
@@ -27,7 +26,6 @@ def describe(op: OpOverload) -> Operator:
         by_type = tuple(_by_type(op, at, argument.type) for at, argument in enumerate(arguments))
         operator = _operators[op] = Operator(
             op,
-            tuple(argument.name for argument in arguments),
             by_type,
             frozenset(a.name for a, loose in zip(arguments, by_type, strict=True) if loose),
         )

@@ -1,18 +1,19 @@
 """A plan: all that the key decides about a call.
 
-It holds no value from the call that made it, unless that value is in the key. `csrc/plan.cpp` reads
+It holds no value from the call that made it, unless that value is in the key. `csrc/plan.h` reads
 these fields by name.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+import torch
 from torch.distributed.device_mesh import DeviceMesh
 
 from dtdispatch._torch import names
-from dtdispatch._torch.names import DTensorSpec, OpOverload
+from dtdispatch._torch.names import Args, DTensorSpec, Kwargs, OpOverload
 
 
 class Slot(NamedTuple):
@@ -32,6 +33,17 @@ class Slot(NamedTuple):
             holder[at] = value
         else:
             holder[at][self.element] = value
+
+
+def tensor_slots(op: OpOverload, args: Args, kwargs: Kwargs) -> Iterator[tuple[Slot, torch.Tensor]]:
+    """Each tensor among the arguments, in order."""
+    argument_names = [argument.name for argument in names.schema(op).arguments]
+    positions = [*range(len(args)), *map(argument_names.index, kwargs)]
+    for position, value in zip(positions, [*args, *kwargs.values()], strict=True):
+        items = enumerate(value) if isinstance(value, list | tuple) else [(None, value)]
+        for element, item in items:
+            if isinstance(item, torch.Tensor):
+                yield Slot(position, argument_names[position], element), item
 
 
 class Output:

@@ -6,17 +6,25 @@ from typing import Any
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
-from dtdispatch._planning.operators import Operator
-from dtdispatch._planning.plan import Change, Output, Plan, Random, Return, Slot, Transfer, Write
+from dtdispatch._planning.plan import (
+    Change,
+    Output,
+    Plan,
+    Random,
+    Return,
+    Slot,
+    Transfer,
+    Write,
+    tensor_slots,
+)
 from dtdispatch._torch import names, rules, runtime
 from dtdispatch._torch.names import Args, DTensor, DTensorSpec, Kwargs, OpOverload
 
 Inputs = dict[Slot, DTensorSpec]
 
 
-def make_plan(operator: Operator, args: Args, kwargs: Kwargs) -> Plan:
+def make_plan(op: OpOverload, args: Args, kwargs: Kwargs) -> Plan:
     """Runs neither the op nor a collective."""
-    op = operator.op
     composite = names.is_composite(op)
     decomposed = Plan(op, op, names.callable_of(op), decomposes=True)
     # Whether such an op returns a view, a copy or its very input is up to its definition.
@@ -29,7 +37,7 @@ def make_plan(operator: Operator, args: Args, kwargs: Kwargs) -> Plan:
             return decomposed
         raise
 
-    tensors = dict(_tensors(operator, args, kwargs))
+    tensors = dict(tensor_slots(op, args, kwargs))
     inputs = dict(zip(tensors, verdict.inputs, strict=True))
     mesh = next(t._spec.mesh for t in tensors.values() if isinstance(t, DTensor))
     member = mesh.get_coordinate() is not None
@@ -58,16 +66,6 @@ def make_plan(operator: Operator, args: Args, kwargs: Kwargs) -> Plan:
 
 def _has_aliases(op: OpOverload) -> bool:
     return any(argument.alias_info for argument in names.schema(op).arguments)
-
-
-def _tensors(operator: Operator, args: Args, kwargs: Kwargs) -> Iterator[tuple[Slot, torch.Tensor]]:
-    argument_names = operator.argument_names
-    positions = [*range(len(args)), *map(argument_names.index, kwargs)]
-    for position, value in zip(positions, [*args, *kwargs.values()], strict=True):
-        items = enumerate(value) if isinstance(value, list | tuple) else [(None, value)]
-        for element, item in items:
-            if isinstance(item, torch.Tensor):
-                yield Slot(position, argument_names[position], element), item
 
 
 def _transfers(inputs: Inputs, wanted: list[DTensorSpec]) -> Iterator[Transfer]:

@@ -15,7 +15,7 @@ def lookup(key: Key, operator: Operator, args: Args, kwargs: Kwargs) -> tuple[Pl
     if plan := _recall(key) or _recall(_for_this_thread(key)):
         return plan, True
     generation = _cache.generation
-    plan = make_plan(operator, args, kwargs)
+    plan = make_plan(operator.op, args, kwargs)
     remember(key, plan, generation)
     return plan, False
 

@@ -30,12 +30,12 @@ new_dtensor: Callable[..., DTensor] = DTensor.__new__
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _STATELESS = (Shard, Replicate, Partial, _StridedShard, _NormPartial)
-_dispatcher_state = vars(dispatcher)
+dispatcher_state = vars(dispatcher)
 
 
 def custom_handlers() -> dict[OpOverload, Handler]:
     """The handlers that torch and users registered, such as those of `loss_parallel`."""
-    handlers: dict[OpOverload, Handler] = _dispatcher_state["_custom_op_handlers"]
+    handlers: dict[OpOverload, Handler] = dispatcher_state["_custom_op_handlers"]
     return handlers
 
 
@@ -62,8 +62,17 @@ def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 
 
+def is_marked_parameter(tensor: torch.Tensor) -> bool:
+    """A subclass passes for a Parameter by this mark."""
+    return bool(getattr(tensor, "_is_param", False))
+
+
 def root_mesh(mesh: DeviceMesh) -> DeviceMesh:
     return mesh._get_root_mesh()
+
+
+def flattened_meshes(mesh: DeviceMesh) -> dict[str, DeviceMesh]:
+    return mesh._get_root_mesh()._flatten_mapping
 
 
 def slice_identity(mesh: DeviceMesh) -> tuple[object, ...]:

@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +13,7 @@ from torch.distributed.tensor._ops import _pointwise_ops
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 from torch.utils import _pytree as pytree
 
-from dtdispatch._torch.names import Args, DTensorSpec, Kwargs, OpOverload, dispatcher
+from dtdispatch._torch.names import Args, DTensorSpec, Kwargs, OpOverload, dispatcher, mode_count
 
 propagator = dispatcher.sharding_propagator
 
@@ -45,7 +47,7 @@ def ask(op: OpOverload, args: Args, kwargs: Kwargs) -> Verdict:
     """Raises what torch raises; NotImplementedError means that there is no rule."""
     call = dispatcher.unwrap_to_op_info(op, args, kwargs).schema
     try:
-        with _lock:
+        with _lock, _modes_set_aside():
             answer = propagator.propagate_op_sharding_non_cached(call)
     except NotImplementedError:
         raise
@@ -58,6 +60,17 @@ def ask(op: OpOverload, args: Args, kwargs: Kwargs) -> Verdict:
     rewrites = _rewrites(call, suggested) if answer.use_val_from_redistribute_schema else {}
     wanted = _specs_in(suggested.args_schema)
     return Verdict(inputs, wanted, answer.output_spec, suggested.op, rewrites)
+
+
+@contextmanager
+def _modes_set_aside() -> Iterator[None]:
+    """The ops that rules run on fake tensors are no part of the user's program."""
+    modes = [torch._C._pop_torch_dispatch_stack(None) for _ in range(mode_count())]
+    try:
+        yield
+    finally:
+        for mode in reversed(modes):
+            torch._C._push_on_torch_dispatch_stack(mode)
 
 
 def _specs_in(values: Any) -> list[DTensorSpec]:

@@ -1,0 +1,93 @@
+"""All that the extension takes from Python. `csrc/` looks these names up as strings."""
+
+import importlib.util
+from types import ModuleType
+
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import Partial, Placement, Replicate, Shard
+
+from dtdispatch import _cache
+from dtdispatch._cache import trim
+from dtdispatch._fast import build
+from dtdispatch._fast.recording import Move
+from dtdispatch._planning import operators
+from dtdispatch._planning.layouts import canonical_mesh
+from dtdispatch._planning.plan import Transfer
+from dtdispatch._planning.planner import make_plan
+from dtdispatch._slow.aliasing import fix_aliasing
+from dtdispatch._slow.lookup import remember
+from dtdispatch._slow.unwrap import unwrap
+from dtdispatch._slow.wrap import make_wrapper
+from dtdispatch._torch import names
+from dtdispatch._torch.names import Args, DTensor, DTensorSpec, Kwargs, OpOverload, dispatcher_state
+from dtdispatch._torch.runtime import (
+    PendingTensor,
+    explicit_state,
+    random_state,
+    redistribute_state,
+)
+
+__all__ = [
+    "DTensor",
+    "DTensorSpec",
+    "DeviceMesh",
+    "Partial",
+    "PendingTensor",
+    "Placement",
+    "Planner",
+    "Replicate",
+    "Shard",
+    "by_type_bits",
+    "canonical_mesh",
+    "dispatcher_state",
+    "explicit_state",
+    "fix_aliasing",
+    "implicit_move",
+    "make_wrapper",
+    "op_name",
+    "random_state",
+    "redistribute_state",
+    "trim",
+]
+
+_KEY_BITS = 64
+
+
+class Planner:
+    """One miss of the extension."""
+
+    def __init__(self, op: OpOverload, args: Args, kwargs: Kwargs) -> None:
+        self._call = operators.describe(op), args, kwargs
+        self._generation = _cache.generation
+        self.plan = make_plan(op, args, kwargs)
+
+    def give_to_slow(self) -> None:
+        """The extension cannot run this plan. Spare `slow` from making it again."""
+        remember(unwrap(*self._call)[0], self.plan, self._generation)
+
+
+def by_type_bits(op: OpOverload) -> int:
+    return sum(loose << at for at, loose in enumerate(operators.describe(op).by_type[:_KEY_BITS]))
+
+
+def op_name(op: OpOverload) -> tuple[str, str]:
+    schema = names.schema(op)
+    return schema.name, schema.overload_name
+
+
+def implicit_move(transfer: Transfer) -> Move:
+    return Move(transfer.source, transfer.target)
+
+
+def load() -> ModuleType:
+    """The extension, compiled if need be."""
+    if _cache.native is None:
+        spec = importlib.util.spec_from_file_location("dtdispatch_native", build.ensure_built())
+        assert spec
+        assert spec.loader
+        native = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(native)
+        native.connect(importlib.import_module(__name__))
+        names.hide_from_dynamo(Planner.__init__, Move.__call__, Move.record, trim, by_type_bits)
+        _cache.native = native
+    return _cache.native

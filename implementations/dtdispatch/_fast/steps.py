@@ -1,0 +1,56 @@
+"""`fast`, and the steps that lead to it from `slow`. Each takes more of its stages from C++."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from dtdispatch._dispatcher import Dispatcher
+from dtdispatch._fast import bridge, conversions
+from dtdispatch._fast.methods import DirectMethods
+from dtdispatch._slow.enter import Found, Pipeline, find_plan
+from dtdispatch._torch import names
+from dtdispatch._torch.names import Args, Kwargs, OpOverload
+
+_KERNEL_STEPS = {"native-entry": 4, "native-alias": 5, "fast": 6}  # `Step` of csrc/enter.h
+_OFF = 0
+_DETACH = torch.ops.aten.detach.default
+
+
+@cache
+def dispatcher(name: str) -> Dispatcher:
+    native = bridge.load()
+    if name == "native-wrap":
+        return Dispatcher(Pipeline(make_wrapper=native.make_wrapper).dispatch)
+    if name == "native-key":
+        return Dispatcher(Pipeline(partial(_find_plan, native), native.make_wrapper).dispatch)
+
+    switches: list[Callable[[bool], None]] = []
+    if name == "fast":
+        switches += [DirectMethods(native).switch]
+        switches += [redirection.switch for redirection in conversions.redirections(native)]
+
+    def switch(on: bool) -> None:
+        native.set_step(_KERNEL_STEPS[name] if on else _OFF)
+        for part in switches:
+            part(on)
+
+    handler = partial(_take_over, native, Pipeline())
+    return Dispatcher(handler, native.adopt, partial(switch, True), partial(switch, False))
+
+
+def _find_plan(native: ModuleType, op: OpOverload, args: Args, kwargs: Kwargs) -> Found:
+    found: Found | None = native.find_plan(op, args, kwargs)
+    return found or find_plan(op, args, kwargs)
+
+
+def _take_over(
+    native: ModuleType, slow: Pipeline, op: OpOverload, args: Args, kwargs: Kwargs
+) -> Any:
+    """Gets the ops that the kernel refused, and those that never passed it."""
+    reason = native.take_refusal() or ("dispatch mode" if names.mode_count() else None)
+    if not reason and op is _DETACH and (result := native.detach(op, args[0])) is not None:
+        return result
+    return slow.dispatch(op, args, kwargs, handed_over=reason or "entered from Python")

@@ -1,0 +1,139 @@
+// Stage 1: take the call from torch's dispatcher, and lead it through the other stages.
+#pragma once
+
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <c10/util/ScopeExit.h>
+
+#include <atomic>
+
+#include "aliasing.h"
+#include "local_op.h"
+#include "lookup.h"
+#include "pending_op.h"
+#include "redistribute.h"
+#include "unwrap.h"
+#include "wrap.h"
+
+namespace dtdispatch {
+
+// How much is native: the numbers of `dtbench ladder`'s steps. Kernels stay registered for good and
+// ask this, because taking one away while other threads dispatch is not safe.
+enum Step : uint8_t { kOff = 0, kNativeEntry = 4, kNativeAliasing = 5, kFast = 6 };
+inline std::atomic<Step> step{kOff};
+
+inline void fix_aliasing_in_python(const Plan& plan, Call& call) {
+  const c10::FunctionSchema& schema = call.op.handle().schema();
+  const auto [args, kwargs] = to_python(schema, call.arguments);
+  py::list results;
+  for (const IValue& value : call.values) {
+    results.append(torch::jit::toPyObject(value));
+  }
+  python("fix_aliasing")(plan.source, args, kwargs, results);
+  for (size_t at = 0; at < call.values.size(); ++at) {
+    call.values[at] = to_ivalue(results[at], schema.returns()[at]);
+  }
+}
+
+// What can stand against a plan although the key is the same.
+inline Refusal why_not_now(const Plan& plan) {
+  static const Name tracker("_rng_tracker");
+  if (plan.random && tracker.in(bridge.random_state) != Py_None) {
+    return "RNG tracker";
+  }
+  if (!plan.transfers.empty() && !may_replay()) {
+    return "redistribution is being watched";
+  }
+  return plan.refusal;
+}
+
+// Leaves the results in `call.values`, or refuses before anything has happened.
+template <bool kAliasingIsNative>
+Refusal dispatch(Call& call) {
+  if (const Refusal refusal = unwrap(call)) {
+    return refusal;
+  }
+  if (C10_UNLIKELY(call.op.has_custom_handler())) {
+    return "torch handler";
+  }
+  const BelowPython below;
+  const auto [plan, cached] = lookup(call);
+  if (const Refusal refusal = why_not_now(*plan)) {
+    return refusal;
+  }
+  ++(cached ? counts.hits : counts.misses);
+  RECORD_FUNCTION("PythonSubclass", std::vector<IValue>());  // the profiler's name for this level
+  if (C10_UNLIKELY(plan->decomposes)) {
+    call.values.assign(call.arguments.begin(), call.arguments.end());
+    call.op.handle().callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd,
+                                             call.values);
+    return nullptr;
+  }
+  redistribute(*plan, call);
+  call_local_op(*plan, call);
+  wrap<kAliasingIsNative>(*plan, call);
+  if (plan->aliases) {
+    kAliasingIsNative ? fix_aliasing(*plan, call) : fix_aliasing_in_python(*plan, call);
+  }
+  return nullptr;
+}
+
+// Replaces the op's arguments on `stack` by its results, or refuses and leaves it as it is.
+inline Refusal dispatch_on_stack(const c10::OperatorHandle& op, Stack& stack, Step native) {
+  const size_t count = op.schema().arguments().size();
+  Call call(*find_operator(op), torch::jit::last(stack, count));
+  const Refusal refusal = native == kNativeEntry ? dispatch<false>(call) : dispatch<true>(call);
+  if (refusal != nullptr && !(native == kFast && run_on_pending(call))) {
+    return refusal;
+  }
+  torch::jit::drop(stack, count);
+  std::move(call.values.begin(), call.values.end(), std::back_inserter(stack));
+  return nullptr;
+}
+
+// Torch's kernel for the Python key, which is one for all ops. From there a DTensor op reaches the
+// handler of _fast/steps.py, which asks for this thread's last refusal and runs `slow`.
+inline const c10::SafeKernelFunction* torchs_kernel = nullptr;
+inline thread_local Refusal last_refusal = nullptr;
+
+// Called with or without the GIL, for any tensor subclass and under any dispatch mode.
+inline void kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  const Step native = step.load(std::memory_order_relaxed);
+  Refusal refusal = nullptr;
+  if (native != kOff && c10::impl::TorchDispatchModeTLS::stack_len() == 0) {
+    const WithGil locked;
+    refusal = dispatch_on_stack(op, *stack, native);
+    if (C10_LIKELY(refusal == nullptr)) {
+      return;
+    }
+  }
+  last_refusal = refusal;
+  const auto forget = c10::make_scope_exit([] { last_refusal = nullptr; });
+  torchs_kernel->callBoxed(op, keys, stack);
+}
+
+// Puts our kernel in for an op. Null for an op that the dispatcher does not know.
+inline Operator* adopt(const py::object& overload) {
+  constexpr c10::DispatchKey kKey = c10::DispatchKey::Python;
+  const std::optional<c10::OperatorHandle> handle = handle_of(overload);
+  if (!handle) {
+    return nullptr;
+  }
+  auto fresh = std::make_unique<Operator>(*handle, overload);  // may run Python code
+  if (Operator* known = find_operator(*handle)) {
+    known->rebind(overload);
+    return known;
+  }
+  Operator* op = operators.emplace(&handle->operator_name(), std::move(fresh)).first->second.get();
+  if (!handle->hasKernelForDispatchKey(kKey)) {
+    static auto& registrations = *new std::vector<c10::RegistrationHandleRAII>;
+    if (torchs_kernel == nullptr) {
+      torchs_kernel = new c10::SafeKernelFunction(handle->getComputedKernelForDispatchKey(kKey));
+    }
+    registrations.push_back(c10::Dispatcher::singleton().registerImpl(
+        handle->operator_name(), kKey, c10::KernelFunction::makeFromBoxedFunction<&kernel>(),
+        std::nullopt, nullptr, "dtdispatch"));
+  }
+  return op;
+}
+
+}  // namespace dtdispatch

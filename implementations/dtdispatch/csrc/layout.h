@@ -1,0 +1,160 @@
+// Interning specs, so that a key can name a spec's content in one word.
+#pragma once
+
+#include <torch/csrc/Dtype.h>
+
+#include "memo.h"
+#include "spec.h"
+
+namespace dtdispatch {
+
+// Stands for all specs of one content. It lives as long as the memo or a key holds it.
+struct Layout {
+  Key content;
+};
+using LayoutPtr = std::shared_ptr<const Layout>;
+
+struct Interned {
+  Memo<kSpecFields, LayoutPtr> by_fields;
+  ska::flat_hash_map<KeyView, std::weak_ptr<const Layout>, KeyView::Hash> by_content;
+  Memo<1, py::object> slices;  // of meshes, to their canonical object
+  py::dict placements;         // (type, placement) to the first equal one seen
+};
+
+inline Interned& interned() {
+  static Interned& instance = *new Interned;
+  return instance;
+}
+
+inline void forget_layouts() {
+  interned().by_fields.clear();
+  interned().slices.clear();
+  interned().placements.clear();
+}
+
+inline void add_object(Key& key, Tag tag, const py::object& object) {
+  key.add(tag, std::shared_ptr<PyObject>(object.inc_ref().ptr(), Py_DecRef));
+}
+
+// See canonical_mesh in _planning/layouts.py. Only a slice not seen before runs Python code.
+inline void add_mesh(Key& key, PyObject* mesh) {
+  static const Name root("_root_mesh");
+  if (const py::object* known = interned().slices.find({mesh})) {
+    add_object(key, Tag::kMesh, *known);
+  } else if (root.of(mesh).is_none()) {
+    add_object(key, Tag::kMesh, share(mesh));
+  } else {
+    const py::object canonical = python("canonical_mesh")(py::handle(mesh));
+    interned().slices.insert({mesh}, canonical);
+    add_object(key, Tag::kMesh, canonical);
+  }
+}
+
+inline bool add_text(Key& key, PyObject* text) {
+  Py_ssize_t size = 0;
+  const char* bytes = PyUnicode_AsUTF8AndSize(text, &size);
+  if (bytes == nullptr) {
+    PyErr_Clear();
+    return false;
+  }
+  key.add_bytes(bytes, size);
+  return true;
+}
+
+// The three common placements are read here. Others are compared by their own Python code.
+inline bool add_placement(Key& key, PyObject* placement) {
+  static const Name dim("dim");
+  static const Name reduce_op("reduce_op");
+  constexpr size_t kMostPlacements = 4096;
+  if (Py_IS_TYPE(placement, bridge.replicate)) {
+    key.add(Tag::kReplicate);
+  } else if (Py_IS_TYPE(placement, bridge.shard)) {
+    key.add(Tag::kShard, PyLong_AsLongLong(dim.of(placement).ptr()));
+  } else if (Py_IS_TYPE(placement, bridge.partial)) {
+    key.add(Tag::kPartial);
+    return add_text(key, reduce_op.of(placement).ptr());
+  } else {
+    if (interned().placements.size() >= kMostPlacements) {
+      interned().placements.clear();
+    }
+    const py::tuple typed = py::make_tuple(py::type::handle_of(placement), py::handle(placement));
+    PyObject* first = PyDict_SetDefault(interned().placements.ptr(), typed.ptr(), placement);
+    if (first == nullptr) {
+      PyErr_Clear();  // it has no hash
+      return false;
+    }
+    add_object(key, Tag::kOtherPlacement, share(first));
+  }
+  return true;
+}
+
+// Adds a value that describes a layout: sizes, flags, meshes, placements, and sequences of them.
+// False for anything else.
+inline bool add_description(Key& key, PyObject* value) {
+  if (value == Py_None) {
+    key.add(Tag::kNone);
+  } else if (PyBool_Check(value)) {
+    key.add(Tag::kBool, value == Py_True ? 1 : 0);
+  } else if (PyLong_CheckExact(value)) {
+    int overflow = 0;
+    key.add(Tag::kInt);
+    key.add(PyLong_AsLongLongAndOverflow(value, &overflow));
+    return overflow == 0;
+  } else if (PyTuple_Check(value) || PyList_CheckExact(value)) {
+    key.add(Tag::kList, PySequence_Fast_GET_SIZE(value));
+    for (Py_ssize_t at = 0; at < PySequence_Fast_GET_SIZE(value); ++at) {
+      if (!add_description(key, share(PySequence_Fast_GET_ITEM(value, at)).ptr())) {
+        return false;
+      }
+    }
+  } else if (PyObject_TypeCheck(value, bridge.mesh)) {
+    add_mesh(key, value);
+  } else if (THPDtype_Check(value)) {
+    key.add(Tag::kDtype, static_cast<uint64_t>(reinterpret_cast<THPDtype*>(value)->scalar_type));
+  } else {
+    return PyObject_TypeCheck(value, bridge.placement) && add_placement(key, value);
+  }
+  return true;
+}
+
+inline LayoutPtr intern(Key content) {
+  auto& table = interned().by_content;
+  if (const auto found = table.find(content.view()); found != table.end()) {
+    return found->second.lock();
+  }
+  LayoutPtr layout(new Layout{std::move(content)}, [](const Layout* dying) {
+    interned().by_content.erase(dying->content.view());
+    delete dying;
+  });
+  table.emplace(layout->content.view(), layout);
+  return layout;
+}
+
+C10_NOINLINE inline LayoutPtr read_layout(const SpecFields& fields) {
+  std::array<py::object, kSpecFields> held;  // in case Python code runs and changes the spec
+  std::transform(fields.begin(), fields.end(), held.begin(), share);
+  if (!PyTuple_Check(fields[kPlacements]) || !Geometry::read(fields[kMeta])) {
+    return nullptr;
+  }
+  Key content;
+  for (PyObject* field : fields) {
+    if (!add_description(content, field)) {
+      return nullptr;
+    }
+  }
+  LayoutPtr layout = intern(std::move(content));
+  interned().by_fields.insert(fields, layout);
+  return layout;
+}
+
+// Null for a spec with symbolic sizes, or one that is strange in another way.
+inline LayoutPtr layout_of(PyObject* spec) {
+  if (C10_UNLIKELY(spec == nullptr || !Py_IS_TYPE(spec, bridge.spec))) {
+    return nullptr;
+  }
+  const SpecFields fields = read_fields(dict_of(spec).ptr());
+  const LayoutPtr* known = interned().by_fields.find(fields);
+  return C10_LIKELY(known != nullptr) ? *known : read_layout(fields);
+}
+
+}  // namespace dtdispatch

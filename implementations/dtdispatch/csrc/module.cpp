@@ -1,0 +1,93 @@
+// The extension's one translation unit, and its Python interface. Start reading at enter.h.
+
+#include "conversions.h"
+#include "entry_points.h"
+#include "methods.h"
+
+namespace dtdispatch {
+namespace {
+
+void connect(const py::object& functions) {
+  const auto kept = [&](const char* name) {
+    return py::object(functions.attr(name)).release().ptr();
+  };
+  const auto type = [&](const char* name) { return reinterpret_cast<PyTypeObject*>(kept(name)); };
+  bridge.functions = functions;
+  bridge.dtensor = type("DTensor");
+  bridge.spec = type("DTensorSpec");
+  bridge.mesh = type("DeviceMesh");
+  bridge.pending = type("PendingTensor");
+  bridge.placement = type("Placement");
+  bridge.shard = type("Shard");
+  bridge.replicate = type("Replicate");
+  bridge.partial = type("Partial");
+  bridge.dtensor_local = Member(functions.attr("DTensor"), "_local_tensor");
+  bridge.dtensor_spec = Member(functions.attr("DTensor"), "_spec");
+  bridge.pending_elem = Member(functions.attr("PendingTensor"), "elem");
+  bridge.pending_completed = Member(functions.attr("PendingTensor"), "completed");
+  bridge.dispatcher_state = kept("dispatcher_state");
+  bridge.random_state = kept("random_state");
+  bridge.redistribute_state = kept("redistribute_state");
+  bridge.explicit_state = kept("explicit_state");
+}
+
+// The functions on a hot path skip pybind11's argument parsing.
+template <py::object (*Function)(PyObject* const*), Py_ssize_t kCount>
+PyObject* fastcall(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
+  HANDLE_TH_ERRORS
+  TORCH_CHECK_TYPE(count == kCount, "expected ", kCount, " arguments");
+  return Function(args).release().ptr();
+  END_HANDLE_TH_ERRORS
+}
+
+template <py::object (*Function)(PyObject* const*), Py_ssize_t kCount>
+PyMethodDef fast_function(const char* name) noexcept {
+  void (*const erased)() = reinterpret_cast<void (*)()>(fastcall<Function, kCount>);
+  return {name, reinterpret_cast<PyCFunction>(erased), METH_FASTCALL, nullptr};
+}
+
+py::object convert_entry(PyObject* const* args) {
+  TORCH_CHECK_TYPE(PyTuple_Check(args[1]) && PyDict_Check(args[2]), "expected args and kwargs");
+  return convert_forward(args[0], args[1], args[2]);
+}
+
+py::object make_wrapper_entry(PyObject* const* args) {
+  return make_wrapper_for_python(args[0], share(args[1]));
+}
+
+py::object find_plan_entry(PyObject* const* args) {
+  return find_plan_for_python(share(args[0]), share(args[1]), share(args[2]));
+}
+
+py::object detach_entry(PyObject* const* args) {
+  return detach_for_python(share(args[0]), args[1]);
+}
+
+std::array<PyMethodDef, 5> fast_functions{fast_function<convert_entry, 3>("convert"),
+                                          fast_function<make_wrapper_entry, 2>("make_wrapper"),
+                                          fast_function<find_plan_entry, 3>("find_plan"),
+                                          fast_function<detach_entry, 2>("detach"),
+                                          {}};
+
+}  // namespace
+
+PYBIND11_MODULE(dtdispatch_native, module) {
+  if (PyModule_AddFunctions(module.ptr(), fast_functions.data()) != 0) {
+    throw py::error_already_set();
+  }
+  module.def("connect", connect);
+  module.def("adopt", [](const py::object& overload) { adopt(overload); });
+  module.def("set_step", [](uint8_t number) { step = static_cast<Step>(number); });
+  module.def("take_refusal", [] { return std::exchange(last_refusal, nullptr); });
+  module.def("make_method", make_method);
+  module.def("counts",
+             [] { return py::make_tuple(counts.hits, counts.misses, counts.redistributions); });
+  module.def("cache_size", [] { return cache.size(); });
+  module.def("evict", [] { cache.evict(); });
+  module.def("clear", [] {
+    cache.clear();
+    forget_layouts();
+  });
+}
+
+}  // namespace dtdispatch

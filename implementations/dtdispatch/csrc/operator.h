@@ -1,0 +1,191 @@
+// An op that DTensors may meet, and its arguments as Python and as the dispatcher hold them.
+#pragma once
+
+#include <ATen/ScalarOps.h>
+#include <torch/csrc/DynamicTypes.h>
+#include <torch/csrc/utils/tensor_memoryformats.h>
+
+#include "cache.h"
+
+// Declared here because their header, jit/python/pybind_utils.h, is slow to compile.
+namespace torch::jit {
+TORCH_PYTHON_API c10::IValue toIValue(py::handle obj, const c10::TypePtr& type,
+                                      std::optional<int32_t> N);
+TORCH_PYTHON_API py::object toPyObject(c10::IValue ivalue);
+}  // namespace torch::jit
+
+namespace dtdispatch {
+
+class Operator {
+ public:
+  Operator(c10::OperatorHandle handle, const py::object& overload) : handle_(std::move(handle)) {
+    rebind(overload);
+  }
+
+  // An op that is deleted and defined again keeps its handle, but not its Python object.
+  void rebind(const py::object& overload) {
+    hash_ = py::hash(overload);
+    overload_ = overload;
+  }
+
+  const c10::OperatorHandle& handle() const { return handle_; }
+  const py::object& overload() const { return overload_; }
+
+  // Asked on each call, because anyone may write to the dict at any time.
+  bool has_custom_handler() const {
+    static const Name name("_custom_op_handlers");
+    PyObject* handlers = name.in(bridge.dispatcher_state);
+    return _PyDict_GetItem_KnownHash(handlers, overload_.ptr(), hash_) != nullptr;
+  }
+
+  // Bit i: only the type of a number in argument i goes into the key. It depends on the op's rule.
+  uint64_t by_type() {
+    if (C10_UNLIKELY(described_in_ != cache.generation())) {
+      const uint64_t generation = cache.generation();
+      by_type_ = python("by_type_bits")(overload_).cast<uint64_t>();
+      described_in_ = generation;
+    }
+    return by_type_;
+  }
+
+ private:
+  c10::OperatorHandle handle_;
+  py::object overload_;
+  Py_hash_t hash_ = 0;
+  uint64_t by_type_ = 0;
+  uint64_t described_in_ = 0;
+};
+
+// By the address of the op's name, which is as unique and lasting as the handle.
+inline auto& operators = *new ska::flat_hash_map<const void*, std::unique_ptr<Operator>>;
+
+inline Operator* find_operator(const c10::OperatorHandle& handle) {
+  const auto found = operators.find(&handle.operator_name());
+  return found == operators.end() ? nullptr : found->second.get();
+}
+
+// Empty for an op that only TorchScript knows.
+inline std::optional<c10::OperatorHandle> handle_of(py::handle overload) {
+  const auto [name, variant] =
+      python("op_name")(overload).cast<std::pair<std::string, std::string>>();
+  return c10::Dispatcher::singleton().findSchema({name, variant});
+}
+
+// A bool, int or float as a Scalar. Empty for anything else.
+inline std::optional<c10::Scalar> to_scalar(PyObject* object) {
+  if (PyFloat_CheckExact(object)) {
+    return PyFloat_AS_DOUBLE(object);
+  }
+  if (PyBool_Check(object)) {
+    return object == Py_True;
+  }
+  if (PyLong_CheckExact(object)) {
+    int overflow = 0;
+    const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (overflow == 0) {
+      return value;
+    }
+  }
+  return std::nullopt;
+}
+
+inline Tensor wrapped_number(const c10::Scalar& number) {
+  Tensor tensor = c10::scalar_to_tensor(number);
+  tensor.unsafeGetTensorImpl()->set_wrapped_number(true);
+  return tensor;
+}
+
+inline IValue to_ivalue(py::handle value, const c10::Argument& argument) {
+  if (argument.type()->kind() == c10::TypeKind::TensorType) {
+    if (const auto number = to_scalar(value.ptr())) {
+      return wrapped_number(*number);
+    }
+  }
+  return torch::jit::toIValue(value, argument.real_type(), argument.N());
+}
+
+inline Stack to_stack(const c10::FunctionSchema& schema, const py::tuple& args,
+                      const py::dict& kwargs) {
+  Stack stack;
+  stack.reserve(schema.arguments().size());
+  for (const c10::Argument& argument : schema.arguments()) {
+    if (stack.size() < args.size()) {
+      stack.push_back(to_ivalue(args[stack.size()], argument));
+    } else if (!kwargs.empty() && kwargs.contains(argument.name())) {
+      stack.push_back(to_ivalue(kwargs[argument.name().c_str()], argument));
+    } else {
+      stack.push_back(argument.default_value().value());
+    }
+  }
+  return stack;
+}
+
+// The dispatcher holds dtypes, layouts and memory formats as ints.
+inline py::object to_python(const IValue& value, const c10::Argument& argument) {
+  c10::TypePtr type = argument.real_type();
+  if (const auto optional = type->cast<c10::OptionalType>()) {
+    type = optional->getElementType();
+  }
+  switch (value.isInt() ? type->kind() : c10::TypeKind::AnyType) {
+    case c10::TypeKind::ScalarTypeType:
+      return share(reinterpret_cast<PyObject*>(torch::getTHPDtype(value.toScalarType())));
+    case c10::TypeKind::LayoutType:
+      return share(reinterpret_cast<PyObject*>(torch::getTHPLayout(value.toLayout())));
+    case c10::TypeKind::MemoryFormatType:
+      return share(torch::utils::getTHPMemoryFormat(value.toMemoryFormat()));
+    default:
+      return torch::jit::toPyObject(value);
+  }
+}
+
+// As __torch_dispatch__ gets them, which is what rules expect: defaults are left out if they can
+// be.
+inline std::pair<py::tuple, py::dict> to_python(const c10::FunctionSchema& schema,
+                                                c10::ArrayRef<IValue> values) {
+  const auto& arguments = schema.arguments();
+  size_t positional = 0;
+  py::dict kwargs;
+  for (size_t at = 0; at < values.size(); ++at) {
+    const auto& fallback = arguments[at].default_value();
+    if (fallback && *fallback == values[at]) {
+      continue;
+    }
+    if (arguments[at].kwarg_only()) {
+      kwargs[arguments[at].name().c_str()] = to_python(values[at], arguments[at]);
+    } else {
+      positional = at + 1;
+    }
+  }
+  py::tuple args(positional);
+  for (size_t at = 0; at < positional; ++at) {
+    args[at] = to_python(values[at], arguments[at]);
+  }
+  return {std::move(args), std::move(kwargs)};
+}
+
+// Where a tensor stands among an op's arguments.
+struct Slot {
+  size_t position;
+  std::optional<size_t> element;  // within a list argument
+
+  static std::optional<Slot> read(const py::object& slot) {
+    if (slot.is_none()) {
+      return std::nullopt;
+    }
+    return Slot{slot.attr("position").cast<size_t>(),
+                slot.attr("element").cast<std::optional<size_t>>()};
+  }
+  // These two do not need the GIL.
+  const Tensor& get(c10::ArrayRef<IValue> values) const {
+    return (element ? values[position].toListRef()[*element] : values[position]).toTensor();
+  }
+  void set(Stack& values, Tensor tensor) const {
+    if (element) {
+      values[position].toList().set(*element, std::move(tensor));
+    } else {
+      values[position] = std::move(tensor);
+    }
+  }
+};
+
+}  // namespace dtdispatch

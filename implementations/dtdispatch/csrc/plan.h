@@ -1,0 +1,115 @@
+// A plan of _planning/plan.py, which says what each field means, in the form that a hit reads.
+#pragma once
+
+#include "operator.h"
+#include "program.h"
+#include "spec.h"
+
+namespace dtdispatch {
+
+// Why a call is handed over to `slow`, or null if it is not. It points to a literal.
+using Refusal = const char*;
+
+struct Return {
+  std::vector<std::optional<Output>> outputs;
+  bool is_list;
+  std::optional<Slot> argument, base;
+  bool may_copy;
+
+  explicit Return(py::handle returned)
+      : is_list(returned.attr("is_list").cast<bool>()),
+        argument(Slot::read(returned.attr("argument"))),
+        base(Slot::read(returned.attr("base"))),
+        may_copy(returned.attr("may_copy").cast<bool>()) {
+    for (const py::handle output : returned.attr("outputs")) {
+      outputs.emplace_back();
+      if (!output.is_none()) {
+        outputs.back().emplace(output.attr("pristine"));
+      }
+    }
+  }
+};
+
+struct Plan {
+  py::object source;  // the Python plan
+  c10::OperatorHandle local_op;
+  bool decomposes, member, aliases, random, stateful;
+  std::vector<std::pair<Slot, Move>> transfers;
+  std::vector<std::pair<size_t, IValue>> rewrites;
+  std::vector<Return> returns;
+  Refusal refusal = nullptr;
+  int64_t new_elements = 0;  // in the outputs that are neither arguments nor views
+  bool only_views = false;
+
+  explicit Plan(const py::object& plan)
+      : source(plan),
+        local_op(handle_of(plan.attr("local_op")).value()),
+        decomposes(plan.attr("decomposes").cast<bool>()),
+        member(plan.attr("member").cast<bool>()),
+        aliases(plan.attr("aliases").cast<bool>()),
+        random(!plan.attr("random").is_none()),
+        stateful(plan.attr("stateful").cast<bool>()) {
+    for (const py::handle transfer : plan.attr("transfers")) {
+      transfers.emplace_back(Slot::read(transfer.attr("slot")).value(),
+                             Move(python("implicit_move")(transfer)));
+    }
+    for (const auto& [position, value] :
+         plan.attr("rewrites").cast<std::vector<std::pair<size_t, py::object>>>()) {
+      rewrites.emplace_back(position, to_ivalue(value, local_op.schema().arguments().at(position)));
+    }
+    for (const py::handle returned : plan.attr("returns")) {
+      returns.emplace_back(returned);
+    }
+    weigh();
+    refusal = why_not_native();
+  }
+
+ private:
+  void weigh() {
+    only_views = !returns.empty();
+    for (const Return& returned : returns) {
+      const bool is_view = returned.base && !returned.may_copy;
+      only_views = only_views && is_view;
+      for (const auto& output : returned.outputs) {
+        new_elements += output && !is_view && !returned.argument ? output->geometry().span : 0;
+      }
+    }
+  }
+
+  Refusal why_not_native() const {
+    if (stateful) {
+      return "masked or custom placement";
+    }
+    if (py::len(source.attr("writes")) != 0) {
+      return "write changes the layout";
+    }
+    if (!source.attr("agree_on").is_none()) {
+      return "result needs a collective";
+    }
+    if (random && source.attr("random").attr("tracked").cast<bool>()) {
+      return "RNG tracker";
+    }
+    const auto is_scalar = [](const Return& returned) {
+      return !returned.is_list && !returned.outputs.front();
+    };
+    if (!member && std::any_of(returns.begin(), returns.end(), is_scalar)) {
+      return "scalar outside the mesh";
+    }
+    return nullptr;
+  }
+};
+
+// One op on its way through the stages.
+struct Call {
+  Operator& op;
+  c10::ArrayRef<IValue> arguments;  // as they came; no stage changes them
+  Stack values;                     // the local arguments, then the local results, then the results
+  Key key;
+  int64_t elements = 0;  // in the local arguments
+  bool on_cpu = true;
+  bool has_dtensor = false;
+
+  Call(Operator& op, c10::ArrayRef<IValue> arguments) : op(op), arguments(arguments) {}
+};
+
+}  // namespace dtdispatch

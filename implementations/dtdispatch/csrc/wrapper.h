@@ -1,0 +1,63 @@
+// Building a wrapper subclass, such as a DTensor, on plain ints.
+#pragma once
+
+#include <c10/core/InferenceMode.h>
+
+#include "spec.h"
+
+namespace dtdispatch {
+
+// A storage with a size and a device, but no memory.
+inline c10::Storage empty_storage(const Tensor& like, int64_t span) {
+  const int64_t elements = span == 0 ? 0 : like.storage_offset() + span;
+  return {c10::Storage::use_byte_size_t(), elements * like.itemsize(),
+          c10::DataPtr(nullptr, like.device()), c10::GetAllocator(c10::kMeta), /*resizable=*/true};
+}
+
+inline c10::DispatchKeySet wrapper_keys(const Tensor& inner, bool inference) {
+  constexpr c10::DispatchKeySet kInherited(
+      {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative});
+  const c10::BackendComponent backend = inner.key_set().highestBackendKey();
+  const c10::DispatchKeySet keys = c10::DispatchKeySet(c10::DispatchKey::Dense) |
+                                   c10::DispatchKeySet(backend) | (inner.key_set() & kInherited) |
+                                   c10::getAutocastRelatedKeySetFromBackend(backend);
+  return inference ? keys : keys | c10::getAutogradRelatedKeySetFromBackend(backend);
+}
+
+// The dtype, device, offset and conjugate and negative bits are those of `inner`. With a `base`,
+// it shares that tensor's storage and, like a view, is an inference tensor only if the base is.
+inline Tensor make_shell(const Tensor& inner, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                         int64_t span, const Tensor* base) {
+  const bool inference = base != nullptr ? base->is_inference() : c10::InferenceMode::is_enabled();
+  c10::Storage storage = base != nullptr ? base->storage() : empty_storage(inner, span);
+  // VIEW only means that the constructor takes our keys as they are.
+  auto impl = c10::make_intrusive<c10::TensorImpl>(c10::TensorImpl::VIEW, std::move(storage),
+                                                   wrapper_keys(inner, inference), inner.dtype());
+  impl->set_sizes_and_strides(sizes, strides, inner.storage_offset());
+  impl->set_python_dispatch(true);
+  return Tensor(std::move(impl));
+}
+
+// Like every tensor, the result keeps its Python object alive.
+inline Tensor make_dtensor(const Tensor& local, const Geometry& geometry, py::object spec,
+                           const Tensor* base = nullptr) {
+  if (C10_UNLIKELY(!is_concrete(local))) {
+    return to_tensor(python("make_wrapper")(to_python(local), spec));
+  }
+  Tensor shell = make_shell(local, geometry.sizes, geometry.strides, geometry.span, base);
+  const py::object object = own(THPVariable_Wrap(shell, bridge.dtensor));
+  bridge.dtensor_local.set(object.ptr(), to_python(local));
+  bridge.dtensor_spec.set(object.ptr(), std::move(spec));
+  return shell;
+}
+
+// Null if `dtensor` is half built.
+inline const Tensor* local_of(PyObject* dtensor) {
+  PyObject* local = bridge.dtensor_local.get(dtensor);
+  const bool is_tensor =
+      local != nullptr &&
+      PyObject_TypeCheck(local, reinterpret_cast<PyTypeObject*>(THPVariableClass));
+  return is_tensor ? &THPVariable_Unpack(local) : nullptr;
+}
+
+}  // namespace dtdispatch
