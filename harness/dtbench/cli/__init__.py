@@ -17,6 +17,7 @@ _COMMAND_MODULES: list[str] = [
     "profile",
     "trace",
     "execute",
+    "report",
 ]
 
 

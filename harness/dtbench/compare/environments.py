@@ -36,7 +36,7 @@ def require_comparable_costs(pairing: Pairing) -> None:
         )
     if not is_timed(pairing.run):
         return
-    changes = list(_changes(_yardstick_facts(pairing.baseline), _yardstick_facts(pairing.run)))
+    changes = list(_changes(yardstick_facts(pairing.baseline), yardstick_facts(pairing.run)))
     if changes:
         raise UsageError(
             f"cannot compare the times of {names}, as the yardstick does not carry over "
@@ -59,7 +59,7 @@ def _run_facts(run: Run) -> dict[str, object]:
     return {**manifest.environment, **manifest.options, "rounds": manifest.rounds}
 
 
-def _yardstick_facts(run: Run) -> dict[str, object]:
+def yardstick_facts(run: Run) -> dict[str, object]:
     """What the cost of the yardstick depends on, other than the machine's speed at the moment."""
     facts = _run_facts(run)
     pythons = [".".join(each.python.split(".")[:2]) for each in run.manifest.interpreters[:1]]

@@ -1,0 +1,26 @@
+"""`dtbench report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(report)
+
+
+def report(
+    runs: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN...", help="Run directories. Several give a history."),
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE.html", help="By default in reports/."),
+    ] = None,
+) -> None:
+    """Write one self-contained HTML page about a run, or about several."""
+    from dtbench.report import write_report
+
+    print(write_report(runs, output))

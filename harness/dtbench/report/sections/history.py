@@ -1,0 +1,130 @@
+"""Each scenario over several runs, and the newest run against the one before."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dtbench.compare.pairs import pair_up
+from dtbench.compare.ratios import format_factor
+from dtbench.compare.table import comparison_table
+from dtbench.errors import UsageError
+from dtbench.report.axis import counting_axis
+from dtbench.report.blocks import Block, Entry, Grid, Notes, Section, Table, Tabs
+from dtbench.report.charts import Line, LineChart, Point
+from dtbench.report.sections.environment import started
+from dtbench.report.sources import Record, Sources
+from dtbench.report.text import BLANK, listed, number_entry, unit_of
+from dtbench.report.view import Colours, grouped, name_entry
+from dtbench.stats.intervals import Estimate
+from dtbench.stats.verdicts import Verdict
+from dtbench.store.model import Run
+from dtbench.units import format_ns
+
+_STYLES = {Verdict.FASTER.value: "good", Verdict.SLOWER.value: "bad"}
+
+
+def section(sources: Sources, colours: Colours) -> Section | None:
+    if len(sources.measured) < 2:
+        return None
+    records = [record for record in sources.records if record.costs]
+    summary, change = _latest_change(*sources.measured, colours)
+    panels = [
+        panel
+        for metric in dict.fromkeys(record.manifest.metric for record in reversed(records))
+        for panel in _panels(records, metric, colours)
+    ]
+    intro = (
+        f"{summary} Times are scaled by the yardstick to the machine's speed in the newest run, "
+        "and bands are 95% intervals. A pale line is for runs that do not compare with the newest: "
+        "the CPU, Python or the scenario's source differed."
+    )
+    tabs = Tabs([*panels, ("Newest change", change), ("Runs", [_runs(records)])])
+    return Section("history", "History", intro, [tabs])
+
+
+def _panels(
+    records: Sequence[Record], metric: str, colours: Colours
+) -> list[tuple[str, list[Block]]]:
+    numbered = [(n, r) for n, r in enumerate(records, 1) if r.manifest.metric == metric]
+    keys = dict.fromkeys(key for _, record in reversed(numbered) for key in record.costs)
+    unit, axis = unit_of(metric), counting_axis(len(records))
+    panels: list[tuple[str, list[Block]]] = []
+    for world, in_world in grouped(keys, lambda key: key[1]).items():
+        charts = []
+        for scenario, cells in grouped(in_world, lambda key: key[0]).items():
+            lines = [line for key in cells for line in _lines(key, numbered, colours)]
+            charts.append(LineChart(scenario, "run", axis, lines, unit.show, unit.tick))
+        panels.append((world if metric == "time" else f"{world}, {metric}", [Grid(charts)]))
+    return panels
+
+
+def _lines(
+    key: tuple[str, str, str], numbered: list[tuple[int, Record]], colours: Colours
+) -> list[Line]:
+    """One line for each group of runs that compare with one another, the newest group first."""
+    scenario, _, name = key
+
+    def basis(record: Record) -> tuple[object, ...]:
+        return record.scenario_hashes.get(scenario), *record.yardstick_facts.values()
+
+    newest = next(record for _, record in reversed(numbered) if scenario in record.scenario_hashes)
+    present = [(number, record) for number, record in reversed(numbered) if key in record.costs]
+    lines = []
+    for shared, members in grouped(present, lambda each: basis(each[1])).items():
+        current = shared == basis(newest)
+        scale = (newest if current else members[0][1]).yardstick_ns or 1
+        points = [Point(n, _scaled(record.costs[key], scale)) for n, record in reversed(members)]
+        lines.append(Line(name, colours[name] + ("" if current else " pale"), points))
+    return lines
+
+
+def _scaled(cost: Estimate, scale: float) -> Estimate:
+    low, high = (None if bound is None else bound * scale for bound in (cost.low, cost.high))
+    return replace(cost, value=cost.value * scale, low=low, high=high)
+
+
+def _latest_change(before: Run, after: Run, colours: Colours) -> tuple[str, list[Block]]:
+    """What `dtbench compare` says of the two, as a sentence and in full."""
+    try:
+        table = comparison_table(pair_up(after, before, None), None)
+    except UsageError:  # its message names paths, which a page to be shared leaves out
+        refusal = f"The newest run does not compare with {before.name}."
+        return refusal, [Notes("Not compared", [refusal, "`dtbench compare` on the two says why."])]
+    rows = [
+        [
+            Entry(row["scenario"]),
+            name_entry(row["implementation"], colours),
+            Entry(row["world"]),
+            Entry(format_factor(row["ratio"]), row["ratio"], row["interval"])
+            if "ratio" in row
+            else BLANK,
+            Entry(row["verdict"], style=_STYLES.get(row["verdict"], "muted")),
+            Entry(row["note"]),
+        ]
+        for row in sorted(
+            table.rows, key=lambda row: (row["verdict"] not in _STYLES, -row.get("ratio", 0))
+        )
+    ]
+    verdicts = Counter(row["verdict"] for row in table.rows)
+    counts = listed([f"{count:,} {verdict}" for verdict, count in verdicts.most_common()])
+    columns = ["Scenario", "Implementation", "World", "Ratio", "Verdict", "Note"]
+    summary = f"Measurements of the newest run against the one before: {counts}."
+    return summary, [Table(table.title, columns, rows), Notes("Method", table.notes)]
+
+
+def _runs(records: Sequence[Record]) -> Table:
+    rows = [
+        [
+            Entry(record.name, aside="" if record.manifest.complete else "incomplete"),
+            number_entry(number),
+            Entry(started(record.manifest)),
+            Entry(str(record.manifest.environment.get("commit", "")), style="code"),
+            Entry(", ".join(each.torch for each in record.manifest.interpreters)),
+            Entry(str(record.manifest.environment.get("cpu_model_name", ""))),
+            number_entry(record.manifest.rounds),
+            number_entry(record.yardstick_ns, format_ns),
+        ]
+        for number, record in enumerate(records, 1)
+    ]
+    columns = ["Run", "Number", "Started", "Commit", "torch", "CPU", "Rounds", "Yardstick"]
+    return Table("Runs, newest first", columns, rows[::-1])
