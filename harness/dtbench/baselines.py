@@ -9,11 +9,11 @@ TORCH = "torch"
 
 # Where torch's own code does the work of each stage, as patterns over a profile's frames.
 _TORCH_STAGES = {
-    "enter": [r"::pythonFallback ", r"^dispatchDTensorOp ", r"OpDispatcher\.dispatch "],
+    "enter": [r"^pythonFallback ", r"^dispatchDTensorOp ", r"OpDispatcher\.dispatch "],
     "unwrap": [r"create_native_op_schema", r"unwrap_to_op_info"],
     "lookup": [
-        r"NativeShardingPropagatorCache",
-        r"NativeOpSchema::operator==",
+        r"NativeShardingPropagatorCache|sharding_propagator_cache",
+        r"<NativeOpSchema>|NativeOpSchema::operator==",
         r"_dispatch_slow_path ",
     ],
     "plan": [r"propagate_op_sharding_non_cached "],

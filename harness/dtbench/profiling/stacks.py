@@ -16,6 +16,7 @@ OUTSIDE = "outside the dispatcher"
 _FRAME = re.compile(r"(?P<function>.*?) \((?P<file>[^()]*?)(?::\d+)?\)")
 _OPERATOR = re.compile(r"operator(\(\)|<=>|<<=?|>>=?|<=?|>=?|->\*?)")
 _ANONYMOUS = "(anonymous namespace)::"
+_FIRST_ARGUMENT = re.compile(r"([\w:]+)<([A-Za-z_][\w:]*)[,>]")
 _INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)")
 
 
@@ -32,20 +33,26 @@ def parse_stacks(folded: str) -> Counter[Stack]:
 
 @cache
 def _tidy(frame: str) -> str:
-    """Drop the line number, and a C++ name's template arguments, which run to kilobytes."""
+    """Drop the line number, and most template arguments of a C++ name: they run to kilobytes."""
     match = _FRAME.fullmatch(frame)
     if match is None:
         return frame
     function, file = match["function"], short_path(match["file"])
-    if not file.endswith((".py", ">")):
-        function, operator, *_ = [*_OPERATOR.split(function.replace(_ANONYMOUS, "")), ""]
-        removed = 1
-        while removed:
-            function, removed = _INNERMOST_BRACKETS.subn("", function)
-        # An operator within template arguments leaves them open.
-        function, cut, _ = function.partition("<")
-        function += f"operator{operator}" if operator and not cut else ""
-    return f"{function} ({file})"
+    return f"{function if file.endswith(('.py', '>')) else _tidy_native(function)} ({file})"
+
+
+def _tidy_native(name: str) -> str:
+    if name.startswith("0x"):
+        return "unnamed"
+    name, operator, *_ = [*_OPERATOR.split(name.replace(_ANONYMOUS, "")), ""]
+    subject = _FIRST_ARGUMENT.match(name)
+    removed = 1
+    while removed:
+        name, removed = _INNERMOST_BRACKETS.subn("", name)
+    name, still_open, _ = name.partition("<")  # the operator stood within template arguments
+    if subject:
+        name = f"{subject[1]}<{subject[2]}>{name.removeprefix(subject[1])}"
+    return f"{name}operator{operator}" if operator and not still_open else name
 
 
 def split_by_stage(stacks: Counter[Stack], stages: Mapping[str, Sequence[str]]) -> dict[str, int]:

@@ -20,7 +20,7 @@ from dtbench.errors import DtbenchError, UsageError
 from dtbench.failures import describe_exception
 from dtbench.lifetime import die_with_parent, keep_to_one_core
 from dtbench.plugins import Implementation, implementation_name, load_implementation
-from dtbench.profiling.messages import FOR_EVER, MARKER, Order, Ready
+from dtbench.profiling.messages import FOR_EVER, Order, Ready
 from dtbench.scenarios.catalog import is_file, load_scenarios, matches
 from dtbench.scenarios.context import Context
 from dtbench.scenarios.definition import Scenario, Unsupported, Way
@@ -33,11 +33,9 @@ _NAMES_SHOWN = 6
 
 
 def _measured_region(call: Callable[[], object]) -> None:
+    """Its name is `messages.MARKER`."""
     while True:
         call()
-
-
-assert _measured_region.__name__ == MARKER
 
 
 def _choose(order: Order) -> Scenario:

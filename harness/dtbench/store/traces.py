@@ -135,7 +135,7 @@ class Distortion:
     """`added_ns` is left out of the split. Uncalibrated, it is only the trace's bookkeeping."""
 
     added_ns: int
-    # Dispatch outside the reach of the trace's hooks, which calibration added to the split.
+    # Overhead outside the reach of the trace's hooks, which calibration added to the split.
     corrected_ns: int
     calibrated: bool
 

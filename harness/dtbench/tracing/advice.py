@@ -81,9 +81,10 @@ def _implicit_redistributions(rows: Sequence[Row]) -> Iterator[Advice]:
             places[row.op, _place(row), row.backward].append(row)
     for (op, where, backward), group in places.items():
         spent_ns = sum(row.redistribution_ns for row in group)
+        when = "in the backward pass of" if backward else "at"
         yield Advice(
             "implicit redistribution",
-            f"{op} {'in the backward pass of' if backward else 'at'} {where} redistributed an input "
+            f"{op} {when} {where} redistributed an input "
             f"{sum(row.redistributions for row in group):,} times ({group[0].transition}), for "
             f"{format_ns(spent_ns)}. If that is not meant, give its inputs placements that agree.",
             spent_ns,

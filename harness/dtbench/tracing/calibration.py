@@ -8,8 +8,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, median
 
@@ -41,22 +41,33 @@ class Calibration:
     # Why the other implementation could not be timed; empty if it was.
     failure: str = ""
 
-    def hook_ns(self) -> float:
-        """What the hooks add to a call beyond the bookkeeping, which times itself."""
-        ops = [probe for probe in self.probes if probe.plain_ns is not None]
-        return max(0.0, median(p.traced_ns - p.torch_ns - p.bookkeeping_ns for p in ops))
+    def correct(self, record: RankRecord) -> RankRecord:
+        """The record as it would be without the hooks, whose cost joins the bookkeeping.
 
-    def corrections_ns(self) -> dict[str, float]:
-        """By kind: an untraced op's cost above a plain one's, less the overhead that hooks see."""
-        ops = [probe for probe in self.probes if probe.plain_ns is not None]
-        return _by_kind(ops, lambda p: p.torch_ns - (p.plain_ns or 0) - p.seen_ns)
+        A call's true overhead is its untraced cost less its plain twin's. The hooks miss some of
+        that, where torch goes into and out of Python, and add a little of their own.
+        """
+        twinned = [probe for probe in self.probes if probe.plain_ns is not None]
+        unseen = _by_kind(twinned, lambda p: p.torch_ns - (p.plain_ns or 0) - p.seen_ns)
+        hook_ns = max(0.0, median(p.traced_ns - p.torch_ns - p.bookkeeping_ns for p in twinned))
+        slowdown = self._slowdown(record)
+
+        def corrected(row: Row) -> Row:
+            unseen_ns = round(row.calls * unseen.get(row.kind, 0) * slowdown)
+            return replace(row, self_ns=max(0, row.self_ns + unseen_ns))
+
+        hooks_ns = round(hook_ns * slowdown * sum(row.calls for row in record.rows))
+        return replace(
+            record,
+            rows=tuple(map(corrected, record.rows)),
+            bookkeeping_ns=record.bookkeeping_ns + hooks_ns,
+        )
 
     def saved_ns(self, record: RankRecord) -> float:
         """The time that the other implementation would take off this rank's."""
         seen = _by_kind(self.probes, lambda p: p.seen_ns)
         saved = _by_kind(self.probes, lambda p: p.torch_ns - p.other_ns)
-        rows = [row for row in record.rows if seen.get(row.kind)]
-        slowdown = _slowdown([row for row in rows if not row.moved], seen)
+        slowdown = self._slowdown(record)
 
         def of(row: Row) -> float:
             software_ns: float = row.seen_ns
@@ -66,11 +77,25 @@ class Calibration:
                 software_ns = min(software_ns, moves * seen[row.kind] * slowdown)
             return software_ns * saved[row.kind] / seen[row.kind]
 
-        total_ns = sum(map(of, rows))
+        total_ns = sum(of(row) for row in record.rows if seen.get(row.kind))
         if seen.get(NEW_VALUES):
             share = min(1.0, saved[NEW_VALUES] / seen[NEW_VALUES])
             total_ns += share * sum(miss.scalar_planning_ns for miss in record.misses)
         return total_ns
+
+    def _slowdown(self, record: RankRecord) -> float:
+        """How much more the same code cost in the program than in the probes.
+
+        It is the median over calls, so a first call or a long list does not sway it.
+        """
+        seen = _by_kind(self.probes, lambda p: p.seen_ns)
+        rows = [row for row in record.rows if seen.get(row.kind) and not row.moved]
+        ratios = sorted((row.seen_ns / row.calls / seen[row.kind], row.calls) for row in rows)
+        remaining = sum(row.calls for row in rows) / 2
+        for ratio, calls in ratios:
+            if (remaining := remaining - calls) <= 0:
+                return ratio
+        return 1.0
 
 
 def _by_kind(probes: Iterable[ProbeCosts], of: Callable[[ProbeCosts], float]) -> dict[str, float]:
@@ -78,12 +103,6 @@ def _by_kind(probes: Iterable[ProbeCosts], of: Callable[[ProbeCosts], float]) ->
     for probe in probes:
         groups.setdefault(probe.kind, []).append(of(probe))
     return {kind: fmean(values) for kind, values in groups.items()}
-
-
-def _slowdown(rows: Sequence[Row], seen_ns: Mapping[str, float]) -> float:
-    """How much more the same code cost in the program than in the probes."""
-    expected_ns = sum(row.calls * seen_ns[row.kind] for row in rows)
-    return max(1.0, sum(row.seen_ns for row in rows) / expected_ns) if expected_ns else 1.0
 
 
 def calibrate(implementation: str, clock: str, environment: Mapping[str, str]) -> Calibration:

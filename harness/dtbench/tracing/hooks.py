@@ -30,7 +30,7 @@ from torch.distributed.tensor._op_schema import OutputSharding
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from dtbench.errors import UsageError
-from dtbench.tracing.keys import describe_key, describe_placements, route_of
+from dtbench.tracing.keys import describe_key, route_of
 from dtbench.tracing.recorder import Call, Recorder
 from dtbench.tracing.records import Route
 
@@ -116,7 +116,7 @@ def _open(op: str, route: Route, frame: FrameType | None) -> Call:
     if parent is not None and not parent.guarded and route is not _WAIT:
         # That op raised in C++, where no hook sees it leave. It counts, without its time.
         parent.entered_ns = parent.started_ns = entered_ns - parent.booked_ns
-        recorder.close(parent, entered_ns, None, -1)
+        recorder.close(parent, entered_ns, -1)
         parent = parent.parent
     thread.call = call = Call(op, route)
     call.entered_ns = entered_ns
@@ -131,7 +131,7 @@ def _close(call: Call) -> None:
     recorder = thread.recorder
     ended_ns = recorder.clock()
     thread.call = call.parent
-    recorder.close(call, ended_ns, _frame(1), _next_node_number() - 1)
+    recorder.close(call, ended_ns, _next_node_number() - 1)
 
 
 def _own_time_ns(call: Call) -> int:
@@ -154,13 +154,17 @@ def _on_arrival(find_rule: _Function) -> _Function:
         if rule is not None:
             return functools.partial(_run_handler, call, rule)
         handler = _DISPATCHER._custom_op_handlers.get(op)
-        if handler is None:
-            return None
-        return lambda _cls, _op, _types, args=(), kwargs=None: _run_handler(
-            call, handler, op, args, kwargs or {}
-        )
+        return None if handler is None else functools.partial(_run_as_rule, call, handler)
 
     return arrive
+
+
+@_uncompiled
+def _run_as_rule(
+    call: Call, handler: _Function, _cls: type, op: Any, _: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    """C++ would call a custom handler unseen. A rule comes first, so it is run as one."""
+    return _run_handler(call, handler, op, args, kwargs or {})
 
 
 @_uncompiled
@@ -284,14 +288,12 @@ def _on_result(make_result: _Function) -> _Function:
 def _on_move(move: _Function, implicit: bool) -> _Function:
     def redistribute(tensor: object, source: Any, target: Any, **options: object) -> Any:
         call = _thread.call
-        if call is None:
+        if call is None or source.placements == target.placements:
             return move(tensor, source, target, **options)
-        call.moved = call.moved or source.placements != target.placements
-        if not call.moved:
-            return move(tensor, source, target, **options)
-        if implicit and source.placements != target.placements:
+        call.moved = True
+        if implicit:
             call.redistributions += 1
-            call.transition = f"{describe_placements(source)} to {describe_placements(target)}"
+            call.transition = (source.placements, target.placements)
         mark_ns = _own_time_ns(call)
         try:
             return move(tensor, source, target, **options)

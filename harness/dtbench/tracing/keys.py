@@ -48,7 +48,7 @@ def _parts(name: str, value: Any, static: bool) -> Iterator[tuple[str, str, obje
         yield name, "shape", list(value.tensor_meta.shape)
         yield name, "stride", list(value.tensor_meta.stride)
         yield name, "dtype", value.tensor_meta.dtype
-        yield name, "placements", describe_placements(value)
+        yield name, "placements", ", ".join(map(repr, value.placements))
         yield name, "mesh", value.mesh
     elif isinstance(value, list | tuple) and any(hasattr(item, "tensor_meta") for item in value):
         yield name, "length", len(value)
@@ -57,7 +57,3 @@ def _parts(name: str, value: Any, static: bool) -> Iterator[tuple[str, str, obje
     elif static:
         is_sizes = isinstance(value, list | tuple) and all(type(item) is int for item in value)
         yield name, "sizes" if is_sizes else VALUE, value
-
-
-def describe_placements(spec: Any) -> str:
-    return ", ".join(map(repr, spec.placements))

@@ -37,9 +37,9 @@ def _crossings(mesh: DeviceMesh) -> list[Probe]:
     columns, pending = _dtensor(mesh, Shard(1)), _dtensor(mesh, Partial())
     probes = [Probe(pending.relu), Probe(partial(torch.softmax, columns, 1))]
     for convert, source in _conversions(mesh):
-        probes.append(Probe(partial(convert, source), grad_enabled=False))
+        probes.append(Probe(partial(convert, source), _nothing, grad_enabled=False))
         source = source.detach().requires_grad_()
-        probes.append(Probe(partial(convert, source)))
+        probes.append(Probe(partial(convert, source), _nothing))
         probes.append(Probe(_backward(convert, source, mesh)))
     return probes
 
@@ -101,6 +101,10 @@ def _gradient(result: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
         return torch.ones(result.shape)
     placement = Partial() if result.placements[0].is_replicate() else result.placements[0]
     return DTensor.from_local(torch.ones(result.to_local().shape), mesh, [placement])
+
+
+def _nothing() -> None:
+    """What a program on plain tensors does in the place of a conversion."""
 
 
 def _local() -> torch.Tensor:

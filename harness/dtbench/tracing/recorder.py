@@ -4,6 +4,7 @@ This code runs twice for every DTensor op, so it is written for speed. It times 
 time goes to no op.
 """
 
+import inspect
 import threading
 import time
 from collections.abc import Callable
@@ -39,7 +40,7 @@ class Call:
     local_mark_ns = local_ns = planning_ns = redistribution_ns = 0
     misses = redistributions = 0
     key: Key | None = None
-    transition = ""
+    transition: tuple[tuple[object, ...], ...] = ()  # the placements before and after
 
     def __init__(self, op: str, route: Route) -> None:
         self.op = op
@@ -103,7 +104,7 @@ class Recorder:
             call.site = locate(frame, self._forward_sites.find(running_node))
         call.started_ns = self.clock()
 
-    def close(self, call: Call, ended_ns: int, frame: FrameType | None, latest_node: int) -> None:
+    def close(self, call: Call, ended_ns: int, latest_node: int) -> None:
         if call.site is not None:
             identity = (
                 call.op,
@@ -113,7 +114,7 @@ class Recorder:
                 call.grad_enabled,
                 call.moved,
             )
-            tally = self._tallies.get(identity) or self._new_tally(identity, call, frame)
+            tally = self._tallies.get(identity) or self._new_tally(identity, call)
             tally.calls += 1
             tally.self_ns += ended_ns - call.started_ns - call.booked_ns
             tally.local_ns += call.local_ns
@@ -173,9 +174,7 @@ class Recorder:
         with self._finishing:
             self._final = final
 
-    def _new_tally(
-        self, identity: tuple[object, ...], call: Call, frame: FrameType | None
-    ) -> _Tally:
+    def _new_tally(self, identity: tuple[object, ...], call: Call) -> _Tally:
         site = call.site or NOWHERE
         if len(self._tallies) >= MAX_ROWS:
             site = NOWHERE
@@ -187,8 +186,8 @@ class Recorder:
             backward=call.backward,
             grad_enabled=call.grad_enabled,
             moved=call.moved,
-            optimizer_loop=looping_optimizer(frame),
-            transition=call.transition,
+            optimizer_loop=looping_optimizer(inspect.currentframe()),
+            transition=" to ".join(", ".join(map(repr, each)) for each in call.transition),
         )
         return self._tallies.setdefault(identity, _Tally(blank))
 

@@ -50,7 +50,7 @@ class Row:
     planning_ns: int = 0
     redistribution_ns: int = 0
     optimizer_loop: str = ""  # the optimizer, if the calls come from its per-parameter loop
-    transition: str = ""  # the first implicit redistribution, such as "S(0) -> R"
+    transition: str = ""  # the first implicit redistribution, from which placements to which
 
     @property
     def seen_ns(self) -> int:

@@ -28,11 +28,11 @@ def distortion(trace: Trace) -> str:
     added = f"{format_ns(found.added_ns)} ({trace.split.share(found.added_ns):.1%})"
     if not found.calibrated:
         return (
-            f"The trace's bookkeeping took {added}, which is left out. Without calibration, the "
-            "cost of its hooks stays in, and dispatch outside their reach counts as everything else."
+            f"The trace's bookkeeping took {added}, which is left out. Without calibration, its "
+            "hooks' cost stays in, and dispatch outside their reach counts as everything else."
         )
     return (
-        f"The trace added {added}, which is left out. Calibration corrected dispatch by "
+        f"The trace added {added}, which is left out. Calibration corrected the overhead by "
         f"{'+' if found.corrected_ns >= 0 else ''}{format_ns(found.corrected_ns)}."
     )
 

@@ -44,7 +44,7 @@ class _Session:
         self._options = options
         self._ending = RUNNING
         self._watch = Watch(self._conclude, self._tick)
-        # Registered before torch's and the script's, so it runs after them and the script's threads.
+        # Registered first, so it runs after the script's own exit handlers and threads.
         atexit.register(self._at_exit)
 
         import torch  # only now, so that bad usage is answered at once

@@ -40,7 +40,7 @@ def summarize(
     calibration: Calibration | None,
 ) -> Trace:
     records = sorted(records, key=lambda record: record.rank)
-    corrected = [_correct(record, calibration) for record in records]
+    corrected = list(map(calibration.correct, records)) if calibration else records
     rows = [row for record in corrected for row in record.rows]
     ranks = tuple(map(_rank, corrected))
     saving = None
@@ -70,19 +70,6 @@ def summarize(
         warnings=tuple(map(scrub, _warnings(records, circumstances, calibration))),
     )
     return replace(trace, advice=advise(trace, rows))
-
-
-def _correct(record: RankRecord, calibration: Calibration | None) -> RankRecord:
-    """Add the dispatch that the hooks cannot see, and count the hooks' own cost as bookkeeping."""
-    if calibration is None:
-        return record
-    by_kind = calibration.corrections_ns()
-    rows = tuple(
-        replace(row, self_ns=max(0, row.self_ns + round(row.calls * by_kind.get(row.kind, 0))))
-        for row in record.rows
-    )
-    hooks_ns = round(calibration.hook_ns() * sum(row.calls for row in rows))
-    return replace(record, rows=rows, bookkeeping_ns=record.bookkeeping_ns + hooks_ns)
 
 
 def _self_ns(rows: Iterable[Row], routes: Iterable[Route] = Route) -> int:

@@ -1,0 +1,97 @@
+"""`dtbench exec` runs a script as `python` does, with the implementation on."""
+
+import sys
+
+import pytest
+from support.cli import run_cli, write
+
+SWITCH = """
+    import contextlib
+    import os
+
+
+    class Switch:
+        def unavailable(self):
+            return os.environ.get("BROKEN")
+
+        @contextlib.contextmanager
+        def activate(self):
+            os.environ["SWITCH"] = "on"
+            yield
+            os.environ["SWITCH"] = "off"
+
+        def clear_cache(self):
+            pass
+
+        def counters(self):
+            return {}
+"""
+EXEC = ("exec", "--impl", "switch.py:Switch")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write(tmp_path / "switch.py", SWITCH)
+    return tmp_path
+
+
+@pytest.mark.parametrize("target", [("app/main.py",), ("-m", "app.main")])
+def test_the_script_sees_what_python_shows_it(folder, target):
+    source = """
+        import pickle
+        import sys
+
+        class Own:
+            pass
+
+        print(sys.argv, sys.path[0], __name__, __file__, __package__, __doc__)
+        print(pickle.loads(pickle.dumps(Own)))
+    """
+    write(folder / "app/main.py", source)
+    words = (*target, "--impl", "x", "--", "--help")
+    python = run_cli(*words, cwd=folder, command=[sys.executable]).expect(0)
+    assert run_cli(*EXEC, *words, cwd=folder) == python
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["raise SystemExit(5)", "raise SystemExit('why')", "1 / 0", "raise KeyboardInterrupt"],
+)
+def test_it_ends_as_under_python(folder, source):
+    write(folder / "a.py", f"import atexit\natexit.register(print, 'bye')\n{source}\n")
+    python = run_cli("a.py", cwd=folder, command=[sys.executable])
+    assert python.status != 0
+    assert run_cli(*EXEC, "a.py", cwd=folder) == python
+
+
+def test_the_implementation_stays_on_for_exit_handlers(folder):
+    write(
+        folder / "a.py", "import atexit, os\natexit.register(lambda: print(os.environ['SWITCH']))"
+    )
+    assert run_cli(*EXEC, "a.py", cwd=folder).expect(0).stdout == "on\n"
+
+
+def test_an_unavailable_implementation_is_refused(folder):
+    write(folder / "a.py", "print('ran')")
+    result = run_cli(*EXEC, "a.py", cwd=folder, env={"BROKEN": "no compiler"})
+    assert result.expect_usage_error("Switch", "no compiler").stdout == ""
+
+
+def test_fast_is_the_default_and_takes_the_scripts_ops(tmp_path):
+    source = """
+        import torch
+        import torch.distributed as dist
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.tensor import DTensor
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+
+        import dtdispatch
+
+        dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+        x = DTensor.from_local(torch.ones(2), init_device_mesh("cpu", (2,)))
+        for _ in range(5):
+            x + x
+        print(dtdispatch.stats().hits, dtdispatch.stats().misses)
+    """
+    write(tmp_path / "a.py", source)
+    assert run_cli("exec", "a.py", cwd=tmp_path).expect(0).stdout == "4 1\n"

@@ -1,0 +1,127 @@
+"""Traces on several ranks, and scripts that end badly."""
+
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from support.cli import COMMAND, run_cli, write
+
+from dtbench.store.traces import read_trace
+
+# Rank r makes r + 1 dispatches in each of four optimizer steps.
+STEPS = """
+    import os
+    import sys
+
+    import torch
+    import torch.distributed as dist
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import DTensor, Shard
+
+    dist.init_process_group("gloo")
+    rank = int(os.environ["RANK"])
+    assert rank == dist.get_rank()
+    x = DTensor.from_local(torch.ones(2, 2), init_device_mesh("cpu", (2,)), [Shard(0)])
+    optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+    for _ in range(4):
+        for _ in range(rank + 1):
+            x.t()
+        optimizer.step()
+    dist.barrier()
+"""
+
+
+def dispatches(trace):
+    return {rank.rank: rank.dispatches for rank in trace.ranks}
+
+
+def test_a_module_on_threads_with_warm_up_left_out_and_one_rank_exiting(tmp_path):
+    ending = """
+    if rank == 1:
+        sys.exit(int(sys.argv[2]))
+    print("no part of the JSON")
+    dist.barrier()
+    """
+    write(tmp_path / "package/__init__.py", "")
+    write(tmp_path / "package/__main__.py", STEPS + ending)
+    options = ("--world", "threads:2", "--warmup", "1step", "--no-calibrate", "--format", "json")
+    result = run_cli("trace", *options, "-m", "package", "--top", "7", cwd=tmp_path).expect(7)
+    trace = result.json()
+    assert [(r["dispatches"], r["misses"]) for r in trace["ranks"]] == [(3, 0), (6, 0)]
+    assert [r["ending"] for r in trace["ranks"]] == ["had not finished", "exited with status 7"]
+    assert (trace["clock"], trace["warmup"]) == ("cpu", "1 optimizer step")
+    assert not trace["distortion"]["calibrated"]
+
+
+def test_torchrun_gathers_a_rank_that_is_stuck_when_another_raises(tmp_path):
+    ending = """
+    if rank == 1:
+        raise KeyError("gave up")
+    dist.barrier()
+    """
+    write(tmp_path / "train.py", STEPS + ending)
+    torchrun = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2")
+    loopback = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
+    options = ("--world", "env", "--no-calibrate", "-o", "out")
+    command = (*torchrun, *loopback, "-m", "dtbench")
+    env = {"GLOO_SOCKET_IFNAME": "lo"}
+    result = run_cli("trace", *options, "train.py", cwd=tmp_path, env=env, command=command)
+    assert result.status != 0
+    trace = read_trace(tmp_path / "out")
+    assert dispatches(trace) == {0: 4, 1: 8}, result.stderr
+    assert trace.ranks[1].ending == "raised KeyError"
+    assert result.stdout.count("By rank") == 1
+
+
+@pytest.mark.parametrize(
+    ("world", "number", "expected"),
+    [("gloo:2", signal.SIGINT, {0: 4, 1: 8}), ("fake:2", signal.SIGTERM, {0: 4})],
+)
+def test_an_interrupted_script_gets_its_report(tmp_path, world, number, expected):
+    # The wait is in C++, where no Python signal handler runs.
+    ending = """
+    if rank == 0:
+        print("waiting", flush=True)
+    dist.HashStore().wait(["never"])
+    """
+    write(tmp_path / "train.py", STEPS + ending)
+    command = [*COMMAND, "trace", "--world", world, "--no-calibrate", "-o", "out", "train.py"]
+    with subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert "waiting\n" in iter(process.stdout.readline, "")
+            children = psutil.Process(process.pid).children()
+            process.send_signal(number)
+            stdout, _ = process.communicate(timeout=120)
+        finally:
+            process.kill()
+    assert process.returncode == -number
+    assert f"was interrupted by {number.name}" in stdout
+    assert dispatches(read_trace(tmp_path / "out")) == expected
+    assert not psutil.wait_procs(children, timeout=30)[1]
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["missing.py"], ["missing.py", "no such file"]),
+        (["-m", "no_such_module"], ["no_such_module"]),
+        (["--warmup", "3", "a.py"], ["--warmup", "3steps"]),
+        (["--impl", "trch", "a.py"], ["did you mean 'torch'"]),
+        (["--world", "env", "a.py"], ["torchrun"]),
+        (["--world", "threads:2", "--clock", "wall", "a.py"], ["CPU time"]),
+        (["-o", ".", "a.py"], ["already exists"]),
+        (["--into", ".", "a.py"], ["not a dtbench run"]),
+    ],
+)
+def test_bad_usage_is_refused_before_the_script_runs(tmp_path, args, words):
+    write(tmp_path / "a.py", "open('ran', 'w')")
+    run_cli("trace", *args, cwd=tmp_path).expect_usage_error(*words)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.py"]
