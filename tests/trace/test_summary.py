@@ -122,7 +122,7 @@ def make_calls(recorder, count, frame=None, misses=0):
 def test_misses_that_stopped_are_not_recurring():
     recorder = Recorder(0, "wall", Warmup())
     make_calls(recorder, 10, misses=1)
-    assert "recurring misses" in topics(trace_of(recorder.snapshot(FINISHED)))
+    assert [miss.misses for miss in trace_of(recorder.snapshot(FINISHED)).recurring_misses] == [10]
     make_calls(recorder, 11)
     assert trace_of(recorder.snapshot(FINISHED)).recurring_misses == ()
 

@@ -1,6 +1,7 @@
 """Runs the script under the hooks, on the ranks of each kind of world."""
 
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -131,12 +132,13 @@ class _Forked:
     def __init__(self, options: TraceOptions, world: World) -> None:
         self._options = options
         self._world = world
-        self._scratch = tempfile.TemporaryDirectory(prefix="dtbench-")
+        # A `TemporaryDirectory` would be gone before the exit handler that gathers.
+        self._scratch = Path(tempfile.mkdtemp(prefix="dtbench-"))
         self._peers = self._connect()
         self._ranks_alive = True
 
     def _connect(self) -> Peers:
-        store = dist.FileStore(str(Path(self._scratch.name, "records")), -1)
+        store = dist.FileStore(str(self._scratch / "records"), -1)
         return Peers(store, self._world.size)
 
     def run(self) -> Ending:
@@ -180,8 +182,9 @@ class _Forked:
     def gather(self, ending: Ending, hurried: Callable[[], bool]) -> list[RankRecord]:
         if self._ranks_alive:
             self._peers.ask()
-        with self._scratch:
-            return self._peers.records()
+        records = self._peers.records()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        return records
 
 
 class _Threads:
