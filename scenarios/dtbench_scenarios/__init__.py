@@ -1,1 +1,1 @@
-"""The built-in scenarios, one module a family."""
+"""The built-in scenarios, one module a family. Those tagged ``heavy`` stay out of a default run."""

@@ -10,38 +10,16 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 
+from dtbench_scenarios._collectives import all_gather, all_reduce_, reduce_scatter
 from dtbench_scenarios._llama.model import Transformer
-
-# torch 2.13 renamed these two, and warns about the old names.
-_gather_into = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
-_scatter_sum_into = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
 
 _SEQUENCE = 1
 _LAST = -1
 
 Step = Callable[[Tensor], Tensor]
-
-
-def _all_reduce(x: Tensor, group: ProcessGroup) -> Tensor:
-    dist.all_reduce(x, group=group)
-    return x
-
-
-def _all_gather(x: Tensor, dim: int, group: ProcessGroup) -> Tensor:
-    stacked = x.new_empty((group.size() * x.shape[0], *x.shape[1:]))
-    _gather_into(stacked, x.contiguous(), group=group)
-    return torch.cat(stacked.chunk(group.size()), dim)
-
-
-def _reduce_scatter(x: Tensor, dim: int, group: ProcessGroup) -> Tensor:
-    pieces = x.chunk(group.size(), dim)
-    own = x.new_empty(pieces[0].shape)
-    _scatter_sum_into(own, torch.cat(pieces), group=group)
-    return own
 
 
 def _own_slice(x: Tensor, dim: int, group: ProcessGroup) -> Tensor:
@@ -100,7 +78,7 @@ def split_linears(
         _keep_slice(layer, 0, group)
     for layer in by_row:
         _keep_slice(layer, 1, group)
-        _after(layer, partial(_all_reduce, group=group))
+        _after(layer, partial(all_reduce_, group=group))
 
 
 def _by_column(model: Transformer) -> list[nn.Module]:
@@ -119,16 +97,16 @@ def named(model: nn.Module, *names: str) -> list[nn.Module]:
 def split_for_decoding(model: Transformer, group: ProcessGroup) -> None:
     """Replicated activations: two all-reduces a block."""
     model.add_module("tok_embeddings", _VocabularySlice(model.tok_embeddings, group))
-    _after(model.tok_embeddings, partial(_all_reduce, group=group))
+    _after(model.tok_embeddings, partial(all_reduce_, group=group))
     split_linears(_by_column(model), _by_row(model), group)
-    _after(model.output, partial(_all_gather, dim=_LAST, group=group))
+    _after(model.output, partial(all_gather, dim=_LAST, group=group))
 
 
 def split_for_training(model: Transformer, group: ProcessGroup) -> None:
     """Activations sharded along the sequence between sub-layers."""
-    gather = partial(_all_gather, dim=_SEQUENCE, group=group)
-    scatter = partial(_reduce_scatter, dim=_SEQUENCE, group=group)
-    gather_logits = partial(_all_gather, dim=_LAST, group=group)
+    gather = partial(all_gather, dim=_SEQUENCE, group=group)
+    scatter = partial(reduce_scatter, dim=_SEQUENCE, group=group)
+    gather_logits = partial(all_gather, dim=_LAST, group=group)
     slice_logits = partial(_own_slice, dim=_LAST, group=group)
 
     model.add_module("tok_embeddings", _VocabularySlice(model.tok_embeddings, group))
@@ -143,4 +121,4 @@ def split_for_training(model: Transformer, group: ProcessGroup) -> None:
     _after(model.output, _differentiable(gather_logits, slice_logits))
     # A norm sees only this rank's positions, so its gradient is one term of a sum.
     for norm in named(model, "attention_norm", "ffn_norm", "norm"):
-        norm.get_parameter("weight").register_hook(lambda term: _all_reduce(term.clone(), group))
+        norm.get_parameter("weight").register_hook(lambda term: all_reduce_(term.clone(), group))

@@ -1,0 +1,34 @@
+"""Between plain tensors and DTensors. Plain code has no such step, so there is no floor."""
+
+from collections.abc import Callable
+from typing import cast
+
+from torch.distributed.tensor import DTensor
+
+from dtbench import Context, scenario
+from dtbench_scenarios._inputs import sharded
+
+
+def _whole(ctx: Context) -> Callable[[], object]:
+    full = sharded(ctx)
+    return lambda: full
+
+
+def _own_rows(ctx: Context) -> Callable[[], object]:
+    rows = sharded(ctx).chunk(ctx.mesh.size())[ctx.mesh.get_rank()]
+    return lambda: rows
+
+
+@scenario(tags=["convert"], floor=None, reference=_whole)
+def from_local(ctx: Context) -> Callable[[], object]:
+    """DTensor.from_local(shard, mesh, placements)."""
+    x = cast(DTensor, sharded(ctx))
+    shard, mesh, placements = x.to_local(), x.device_mesh, x.placements
+    return lambda: DTensor.from_local(shard, mesh, placements)
+
+
+@scenario(tags=["convert"], floor=None, reference=_own_rows)
+def to_local(ctx: Context) -> Callable[[], object]:
+    """x.to_local()."""
+    x = cast(DTensor, sharded(ctx))
+    return lambda: x.to_local()
