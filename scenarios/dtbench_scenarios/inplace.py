@@ -6,7 +6,7 @@ from dtbench import Context, scenario
 from dtbench_scenarios._inputs import sharded
 
 
-@scenario(tags=["inplace"])
+@scenario(tags=["inplace", "ladder"])
 def add_(ctx: Context) -> Callable[[], object]:
     """x.add_(y)."""
     x, y = sharded(ctx), sharded(ctx)

@@ -8,7 +8,7 @@ from dtbench import Context, scenario
 from dtbench_scenarios._inputs import sharded
 
 
-@scenario(tags=["lists"])
+@scenario(tags=["lists", "ladder"])
 def split(ctx: Context) -> Callable[[], object]:
     """x.split(2, dim=1): four views."""
     x = sharded(ctx)

@@ -9,7 +9,7 @@ from dtbench import Context, scenario
 from dtbench_scenarios._inputs import SIDE, sharded
 
 
-@scenario(tags=["out"])
+@scenario(tags=["out", "ladder"])
 def add_out(ctx: Context) -> Callable[[], object]:
     """torch.add(x, y, out=z)."""
     x, y, z = sharded(ctx), sharded(ctx), sharded(ctx)

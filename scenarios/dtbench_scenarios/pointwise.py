@@ -8,7 +8,7 @@ from dtbench import Context, scenario
 from dtbench_scenarios._inputs import sharded
 
 
-@scenario(tags=["pointwise"])
+@scenario(tags=["pointwise", "ladder"])
 def add(ctx: Context) -> Callable[[], object]:
     """x + y."""
     x, y = sharded(ctx), sharded(ctx)

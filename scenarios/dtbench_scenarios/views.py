@@ -6,14 +6,14 @@ from dtbench import Context, scenario
 from dtbench_scenarios._inputs import sharded
 
 
-@scenario(tags=["views"])
+@scenario(tags=["views", "ladder"])
 def detach(ctx: Context) -> Callable[[], object]:
     """x.detach(), the cheapest op there is."""
     x = sharded(ctx)
     return lambda: x.detach()
 
 
-@scenario(tags=["views"])
+@scenario(tags=["views", "ladder"])
 def view(ctx: Context) -> Callable[[], object]:
     """x.view(rows, 2, 4), whose sizes must be rewritten for the shard."""
     x = sharded(ctx)
