@@ -55,7 +55,7 @@ class Table(Block):
     always_filter: bool = False  # otherwise only a long table has a filter
 
     def layout(self) -> list[tuple[int, bool, int]]:
-        """Of each column that is not blank: its index, whether it has figures, its longest aside."""
+        """For each column that is not blank: its index, if it has figures, its longest aside."""
         return [
             (index, any(e.value is not None for e in column), max(len(e.aside) for e in column))
             for index, column in enumerate(zip(*self.rows, strict=True))

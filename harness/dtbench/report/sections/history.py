@@ -18,6 +18,7 @@ from dtbench.report.view import Colours, grouped, name_entry
 from dtbench.stats.intervals import Estimate
 from dtbench.stats.verdicts import Verdict
 from dtbench.store.model import Run
+from dtbench.tables.model import Row
 from dtbench.units import format_ns
 
 _STYLES = {Verdict.FASTER.value: "good", Verdict.SLOWER.value: "bad"}
@@ -90,6 +91,7 @@ def _latest_change(before: Run, after: Run, colours: Colours) -> tuple[str, list
     except UsageError:  # its message names paths, which a page to be shared leaves out
         refusal = f"The newest run does not compare with {before.name}."
         return refusal, [Notes("Not compared", [refusal, "`dtbench compare` on the two says why."])]
+    changes = sorted(table.rows, key=_urgency)
     rows = [
         [
             Entry(row["scenario"]),
@@ -101,15 +103,18 @@ def _latest_change(before: Run, after: Run, colours: Colours) -> tuple[str, list
             Entry(row["verdict"], style=_STYLES.get(row["verdict"], "muted")),
             Entry(row["note"]),
         ]
-        for row in sorted(
-            table.rows, key=lambda row: (row["verdict"] not in _STYLES, -row.get("ratio", 0))
-        )
+        for row in changes
     ]
-    verdicts = Counter(row["verdict"] for row in table.rows)
-    counts = listed([f"{count:,} {verdict}" for verdict, count in verdicts.most_common()])
+    verdicts = Counter(row["verdict"] for row in changes)
+    counts = listed([f"{count:,} {verdict}" for verdict, count in verdicts.items()])
     columns = ["Scenario", "Implementation", "World", "Ratio", "Verdict", "Note"]
     summary = f"Measurements of the newest run against the one before: {counts}."
     return summary, [Table(table.title, columns, rows), Notes("Method", table.notes)]
+
+
+def _urgency(row: Row) -> tuple[bool, float]:
+    """Changes before the rest, and the worst first."""
+    return row["verdict"] not in _STYLES, -row.get("ratio", 0)
 
 
 def _runs(records: Sequence[Record]) -> Table:

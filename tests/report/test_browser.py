@@ -1,0 +1,202 @@
+"""The report in real Chromium. Every test also fails on a console error or a network request."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from dtbench.report import write_report
+from dtbench.report.flame import flame_svg
+from dtbench.store.model import Contestant, ScenarioInfo, Status
+from support.pages import LADDER_NS, add_check, add_profiles, add_trace, rewrite, sweep
+from support.runs import make_run
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
+
+HOSTILE = "</script></title></svg>\"'><img src=x onerror=alert(1)>{{ 7*7 }}&amp;<!--"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def visit(browser):
+    complaints, pages = [], []
+
+    def visit(path, **options):
+        page = browser.new_page(**options)
+        pages.append(page)
+        page.set_default_timeout(120_000)
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+        page.on("request", lambda sent: sent.url == path.as_uri() or complaints.append(sent.url))
+        page.goto(path.as_uri())
+        return page
+
+    yield visit
+    for page in pages:
+        page.close()
+    assert complaints == []
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Costs cross from ns to µs to ms, where sorting by text would go wrong."""
+    folder = tmp_path_factory.mktemp("report")
+    run = make_run(
+        folder / "run",
+        scenarios=["detach", "add", "add_out", "split", "view"],
+        worlds=["fake:4", "threads:2"],
+        scale={("detach", "plain"): 0.1, ("split", "slow"): 100},
+        statuses={("view", "slow"): Status.UNSUPPORTED},
+    )
+    add_profiles(run.path)
+    return write_report([run.path], folder / "report.html")
+
+
+@pytest.fixture(scope="module")
+def hostile_report(tmp_path_factory):
+    """Every section, with HOSTILE wherever a user can put text."""
+    folder = tmp_path_factory.mktemp("hostile")
+    step = Contestant(HOSTILE, description=HOSTILE, ladder=(6, HOSTILE))
+    scenarios = [
+        *sweep(HOSTILE, HOSTILE, (1, 2), (HOSTILE,)),
+        ScenarioInfo("x" * 200, "long", ("construct",), description=HOSTILE),
+    ]
+    options = {
+        "scenarios": scenarios,
+        "costs": LADDER_NS | {step: 1000},
+        "worlds": ["fake:4", "fake:64", "gloo:2"],
+        "statuses": {(scenarios[0].name, "two"): Status.FAILED},
+        "command": ("dtbench", "run", HOSTILE),
+        "environment": {HOSTILE: HOSTILE},
+        "warnings": (HOSTILE,),
+        "rounds": 2,
+    }
+    older = make_run(folder / "older", created="2025-01-01T00:00:00+00:00", **options)
+    run = rewrite(
+        make_run(folder / "cpu", **options),
+        folder / "<b>run",
+        lambda cell, sample: replace(sample, synced_ns=sample.values),
+    )
+    add_check(run.path, name=HOSTILE, text=HOSTILE, faulty=True)
+    add_profiles(run.path, name=HOSTILE, text=HOSTILE)
+    add_trace(run.path, text=HOSTILE)
+    return write_report([older.path, run.path], folder / "report.html")
+
+
+def results(page):
+    return page.locator("#results .card").first
+
+
+def shown(table, column):
+    return table.locator(f"tbody tr:visible td:nth-child({column})").all_inner_texts()
+
+
+def test_a_column_sorts_by_value_both_ways_with_blanks_last(visit, report):
+    table = results(visit(report))
+    table.get_by_role("button", name="Show all 40").click()
+    for first, last in (("ns", "ms"), ("ms", "ns")):
+        table.get_by_role("button", name="Mean").click()
+        means = table.locator("tbody td:nth-child(4)")
+        values = means.evaluate_all("cells => cells.map(cell => cell.dataset.value)")
+        assert values[-2:] == [None, None]
+        numbers = [float(value) for value in values[:-2]]
+        assert numbers == sorted(numbers, reverse=first == "ms")
+        assert [shown(table, 4)[end].split()[1][:2] for end in (0, -3)] == [first, last]
+
+
+def test_names_sort_from_the_keyboard(visit, report):
+    table = results(visit(report))
+    table.get_by_role("button", name="Scenario").press("Enter")
+    assert shown(table, 1) == ["add"] * 8 + ["add_out"] * 8
+
+
+def test_a_filter_keeps_the_rows_with_every_word(visit, report):
+    table = results(visit(report))
+    table.get_by_role("searchbox").fill("FAST  threads add")
+    assert shown(table, 1) == ["add", "add_out"]
+    table.get_by_role("searchbox").fill("view")  # these rows were folded away
+    assert shown(table, 1) == ["view"] * 8
+    table.get_by_role("searchbox").fill("(no such[")
+    assert shown(table, 1) == []
+    assert table.get_by_text("Nothing matches").is_visible()
+    table.get_by_role("searchbox").fill("")
+    assert len(shown(table, 1)) == 16
+
+
+def test_a_tab_shows_its_panel_alone(visit, report):
+    section = visit(report).locator("#distributions")
+    section.get_by_role("button", name="threads:2").click()
+    titles = section.locator("h3:visible").all_inner_texts()
+    assert titles == ["Latency of single calls in threads:2"]
+
+
+def test_without_scripts_everything_shows(visit, report):
+    page = visit(report, java_script_enabled=False)
+    assert len(shown(results(page), 1)) == 40
+    assert page.locator("#distributions figure:visible").count() == 2
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_flame_graph_zooms_in_and_out(visit, report, tmp_path, alone):
+    if alone:
+        report = tmp_path / "flame.svg"
+        svg = flame_svg({("call", "at::add"): 1, ("call", HOSTILE): 8}, title=HOSTILE)
+        report.write_text(svg, encoding="utf-8")
+    graph = visit(report).locator("svg.flame").first
+    root, small = (graph.locator(".frame", has_text=name).first for name in ("all", "at::add"))
+    small.locator("rect").click()
+    assert float(small.get_attribute("width")[:-1]) == pytest.approx(100)
+    root.locator("rect").click()
+    assert float(small.get_attribute("width")[:-1]) == pytest.approx(100 / 9, abs=0.01)
+
+
+def test_names_and_messages_stay_text_in_every_section(visit, hostile_report):
+    page = visit(hostile_report)
+    sections = page.locator("section").evaluate_all("all => all.map(s => [s.id, s.textContent])")
+    assert len(sections) == 14
+    assert [name for name, text in sections if HOSTILE not in text] == ["reproduce"]  # quoted
+    assert page.locator("img").count() == 0
+    assert page.locator("script").count() == 1
+    assert "<b>run" in page.title()
+
+
+@pytest.mark.parametrize("width", [320, 390, 1280])
+def test_nothing_overflows_the_window(visit, hostile_report, width):
+    viewport = {"width": width, "height": 800}
+    page = visit(hostile_report, viewport=viewport, java_script_enabled=False)
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_text_and_marks_stand_out_in_both_themes(visit, report, theme):
+    page = visit(report, color_scheme=theme)
+
+    def luminance(selector, style):
+        colour = page.locator(selector).first.evaluate(f"e => getComputedStyle(e).{style}")
+        linear = [(int(part) / 255) ** 2.2 for part in colour[4:-1].split(",")]
+        return 0.05 + 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+
+    paper = luminance(".card", "backgroundColor")
+    assert (paper > 0.5) == (theme == "light")
+    inks = [(selector, "color", 4.5) for selector in ("h1", "td small", "nav a")]
+    marks = [(selector, "backgroundColor", 3) for selector in (".bar", ".dot.torch", ".dot.plain")]
+    for selector, style, least in inks + marks:
+        ink = luminance(selector, style)
+        assert max(ink, paper) / min(ink, paper) >= least, selector
+
+
+def test_the_screenshot_script_writes_a_picture(report, tmp_path):
+    pytest.importorskip("playwright")
+    script = Path(__file__).parents[2] / "scripts" / "screenshot.py"
+    subprocess.run([sys.executable, script, report, tmp_path / "top.png"], check=True)
+    assert (tmp_path / "top.png").read_bytes().startswith(b"\x89PNG")
