@@ -1,11 +1,30 @@
 """The dispatchers as dtbench implementations. Importing this imports nothing of torch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import dtdispatch
 from dtdispatch import _versions
+
+
+def _frames(*names: str) -> list[str]:
+    """Patterns for a profile's frames in the Python modules and C++ headers of these names."""
+    return [rf"dtdispatch/_slow/{name}\.py\)|[(/]{name}\.h\)" for name in names]
+
+
+_STAGES = {
+    "enter": [*_frames("enter", "entry_points"), r"^pythonFallback "],
+    "unwrap": _frames("unwrap"),
+    "lookup": _frames("lookup"),
+    "plan": [r"dtdispatch/_planning/planner\.py\)"],
+    "redistribute": [*_frames("redistribute", "program", "pending_op"), r"^DTensor\.redistribute "],
+    # py-spy names inlined frames by the return address, which for this call lies past local_op.h.
+    "local_op": [*_frames("local_op"), r"^c10::Dispatcher::callBoxed \(Dispatcher\.h\)"],
+    "wrap": _frames("wrap"),
+    "aliasing": _frames("aliasing"),
+    "from_local, to_local": [*_frames("conversions"), r"^DTensor\.(from|to)_local "],
+}
 
 
 @dataclass(frozen=True)
@@ -14,6 +33,10 @@ class Plugin:
     description: str
     ladder: tuple[int, str]
     default: bool = True
+
+    @property
+    def stages(self) -> Mapping[str, Sequence[str]]:
+        return _STAGES
 
     def unavailable(self) -> str | None:
         import torch

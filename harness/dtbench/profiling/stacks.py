@@ -13,6 +13,7 @@ from dtbench.store.scrub import short_path
 ROOT = "the measured call"
 OUTSIDE = "outside the dispatcher"
 
+_WEAKNESS = {"local_op": 1, "enter": 2}
 _FRAME = re.compile(r"(?P<function>.*?) \((?P<file>[^()]*?)(?::\d+)?\)")
 _OPERATOR = re.compile(r"operator(\(\)|<=>|<<=?|>>=?|<=?|>=?|->\*?)")
 _ANONYMOUS = "(anonymous namespace)::"
@@ -58,8 +59,8 @@ def _tidy_native(name: str) -> str:
 def split_by_stage(stacks: Counter[Stack], stages: Mapping[str, Sequence[str]]) -> dict[str, int]:
     """A sample goes to the stage of its innermost frame that has one.
 
-    The first stage is the way in, which every other passes through, also from within another.
-    So it gets only the samples that no other stage claims.
+    Planning and redistribution run ops of their own. So `local_op` gets only the samples that no
+    other stage claims, and `enter`, which they all pass through, comes last.
     """
     if not stages:
         return {}
@@ -67,7 +68,6 @@ def split_by_stage(stacks: Counter[Stack], stages: Mapping[str, Sequence[str]]) 
         patterns = {name: list(map(re.compile, each)) for name, each in stages.items()}
     except (re.error, TypeError) as error:
         raise UsageError(f"an implementation's `stages` has a bad pattern: {error}") from None
-    entry = next(iter(stages))
 
     @cache
     def stage_of(frame: str) -> str | None:
@@ -75,8 +75,6 @@ def split_by_stage(stacks: Counter[Stack], stages: Mapping[str, Sequence[str]]) 
 
     samples = dict.fromkeys([*stages, OUTSIDE], 0)
     for stack, count in stacks.items():
-        found = [stage for stage in map(stage_of, reversed(stack)) if stage]
-        samples[next((each for each in found if each != entry), entry) if found else OUTSIDE] += (
-            count
-        )
+        found = (stage for stage in map(stage_of, reversed(stack)) if stage)
+        samples[min(found, key=lambda stage: _WEAKNESS.get(stage, 0), default=OUTSIDE)] += count
     return samples

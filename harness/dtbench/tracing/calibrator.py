@@ -1,7 +1,8 @@
 """The process that times the probes: `python -m ... PARENT IMPLEMENTATION CLOCK RESULT.json`.
 
 Three forks take turns: one with torch as it is, one with the trace's hooks, and one with the other
-implementation. They share one core and go in every order, and each figure is a median of turns.
+implementation. They share one core and go in every order. Each figure is the lower quartile of
+its turns, which a busy machine disturbs least.
 """
 
 import multiprocessing
@@ -10,14 +11,14 @@ import sys
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import permutations, product
 from multiprocessing.connection import Connection
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean, quantiles
 
 import torch
 
@@ -67,10 +68,10 @@ def _time_pass(probes: Sequence[Probe], plain: bool = False) -> list[int]:
     for index, probe in enumerate(probes):
         call, caller = probe.plain if plain else probe.call, _caller(index)
         with torch.set_grad_enabled(probe.grad_enabled):
-            started_ns = time.perf_counter_ns()
+            started_ns = time.thread_time_ns()
             if call is not None:
                 caller(call)
-            times_ns.append(0 if call is None else time.perf_counter_ns() - started_ns)
+            times_ns.append(0 if call is None else time.thread_time_ns() - started_ns)
     return times_ns
 
 
@@ -138,6 +139,10 @@ def _serve(become: Callable[[ExitStack], _Measure], pipe: Connection, parent: in
         pipe.send(describe_exception(error).message)
 
 
+def _quartile(values: Iterable[float]) -> float:
+    return quantiles(values, n=4, method="inclusive")[0]
+
+
 class _Fork:
     def __init__(self, become: Callable[[ExitStack], _Measure]) -> None:
         forking = multiprocessing.get_context("fork")
@@ -161,16 +166,16 @@ class _Fork:
         else:
             self._turns[group].append(answer)
 
-    def medians(self) -> list[_Timing]:
+    def quartiles(self) -> list[_Timing]:
         """One for each probe."""
         by_probe = (each for turns in self._turns.values() for each in zip(*turns, strict=True))
         return [
             _Timing(
-                median(turn.call_ns for turn in turns),
-                median(turn.plain_ns for turn in turns),
+                _quartile(turn.call_ns for turn in turns),
+                _quartile(turn.plain_ns for turn in turns),
                 turns[-1].kind,
-                median(turn.seen_ns for turn in turns),
-                median(turn.bookkeeping_ns for turn in turns),
+                _quartile(turn.seen_ns for turn in turns),
+                _quartile(turn.bookkeeping_ns for turn in turns),
             )
             for turns in by_probe
         ]
@@ -188,9 +193,9 @@ def _measure(implementation: str, clock: str) -> Calibration:
     if failure := untraced.failure or traced.failure:
         raise SystemExit(failure)
     timings = zip(
-        untraced.medians(),
-        traced.medians(),
-        (untraced if other.failure else other).medians(),
+        untraced.quartiles(),
+        traced.quartiles(),
+        (untraced if other.failure else other).quartiles(),
         strict=True,
     )
     costs = (

@@ -1,0 +1,87 @@
+"""Compare the saving that `dtbench trace` estimates with the one that is measured.
+
+Each scenario runs in a loop as a program under `dtbench trace`. Then two workers time it in turns,
+under torch and under the implementation. The machine's speed drifts between the two steps, so the
+savings are compared as shares of torch's time. Exits 1 if an estimate is more than 25% off.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from dtbench.baselines import TORCH
+from dtbench.profiling.messages import Order
+from dtbench.profiling.subject import Subject
+from dtbench.store.traces import read_trace
+from dtbench.worlds.spec import parse_world
+
+WORLD = "fake:4"
+TOLERANCE = 0.25
+WARMUP_S = 3
+TRACED_S = 3
+TURNS = 40
+
+
+def loop(name: str) -> None:
+    """The traced program."""
+    import torch
+
+    from dtbench.scenarios.catalog import load_scenarios
+    from dtbench.scenarios.context import Context
+    from dtbench.scenarios.definition import Way
+    from dtbench.worlds.rank import Rank
+
+    torch.set_num_threads(1)
+    (scenario,) = load_scenarios([name])
+    call = scenario.set_up(Context(Rank(parse_world(WORLD), lambda: None), Way.DTENSOR))
+    call()
+    end_s = time.thread_time() + WARMUP_S + TRACED_S
+    while time.thread_time() < end_s:
+        call()
+
+
+def estimated_share(name: str, implementation: str, clock: str) -> float:
+    with tempfile.TemporaryDirectory() as scratch:
+        options = ["--world", WORLD, "--impl", implementation, "--clock", clock, "-o", scratch]
+        command = [sys.executable, "-m", "dtbench", "trace", *options, "--warmup", f"{WARMUP_S}s"]
+        done = subprocess.run([*command, __file__, "--loop", name], capture_output=True, text=True)
+        trace = read_trace(Path(scratch))
+    if done.returncode or trace is None or trace.saving is None:
+        sys.exit(done.stderr)
+    return trace.split.share(trace.saving.saved_ns)
+
+
+def measured_share(name: str, implementation: str) -> float:
+    orders = [Order((name,), each, parse_world(WORLD)) for each in (TORCH, implementation)]
+    with Subject(orders[0]) as before, Subject(orders[1]) as after:
+        before.wait_until_set_up()
+        after.wait_until_set_up()
+        return median(1 - after.take_turn() / before.take_turn() for _ in range(TURNS))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenarios", nargs="*", default=["tp_decode", "tp_train"])
+    parser.add_argument("--impl", default="fast")
+    parser.add_argument("--clock", default="wall", help="cpu, on a machine that is busy")
+    parser.add_argument("--loop", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.loop:
+        loop(options.loop)
+        return 0
+    print(f"{'scenario':<24}{'estimated':>10}{'measured':>10}{'error':>8}")
+    errors = []
+    for name in options.scenarios:
+        estimated = estimated_share(name, options.impl, options.clock)
+        measured = measured_share(name, options.impl)
+        errors.append(estimated / measured - 1)
+        print(f"{name:<24}{estimated:>10.1%}{measured:>10.1%}{errors[-1]:>+8.0%}", flush=True)
+    return int(max(map(abs, errors)) > TOLERANCE)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
