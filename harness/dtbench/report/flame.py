@@ -16,6 +16,7 @@ Stacks = Mapping[tuple[str, ...], float]
 """The weight of each stack, outermost frame first."""
 
 _NARROWEST_SHARE = 0.001  # about one pixel
+_MOST_FRAMES = 5000  # the widest are kept
 _LONGEST_NAME = 200  # C++ templates run to kilobytes
 _PYTHON_FRAME = re.compile(r"(\.py|>)(:\d+)?\)$")
 _SHADES = 3
@@ -118,6 +119,7 @@ def _frames(root: _Node, paint: _Painter) -> Iterator[_Frame]:
 def _draw(
     root: _Node, paint: _Painter, title: str, legend: list[tuple[str, str]], inline: bool
 ) -> Markup:
-    frames = list(_frames(root, paint))
+    # A caller comes before its callees and is no narrower, so none is kept without its caller.
+    frames = sorted(_frames(root, paint), key=lambda frame: -frame.width_percent)[:_MOST_FRAMES]
     rows = 1 + max((frame.depth for frame in frames), default=0)
     return render("flame.svg", frames=frames, rows=rows, title=title, legend=legend, inline=inline)

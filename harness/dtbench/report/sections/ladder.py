@@ -1,7 +1,7 @@
 """The ladder's waterfalls, and the ways to construct a DTensor."""
 
-from dtbench import ladder
-from dtbench.ladder import Climb, Effect, Gain, Overall, Step
+from dtbench.ladder import steps as ladder
+from dtbench.ladder.steps import Climb, Effect, Gain, Overall, Step
 from dtbench.report.axis import linear_axis, log_axis
 from dtbench.report.blocks import Answer, Block, Entry, Section, Table, Tabs
 from dtbench.report.charts import Mark, Row, RowChart, whisker

@@ -17,7 +17,7 @@ _LONGEST_LABEL = 90
 
 def answer(profiles: Sequence[Profile], colours: Colours) -> Answer:
     costs = [f"{format_ns(each.call_ns)} under {each.implementation}" for each in profiles]
-    last = profiles[-1]
+    last = next((each for each in reversed(profiles) if each.stages), profiles[-1])
     name, time_ns = max(_parts(last), key=lambda part: part[1])
     detail = (
         f"The largest part under {last.implementation} is {name}, with "

@@ -1,0 +1,1 @@
+"""The way from one implementation to another, a step at a time."""
