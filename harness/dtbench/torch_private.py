@@ -40,6 +40,8 @@ def threaded_backend() -> Iterator[None]:
         torch._C._distributed_c10d._set_thread_isolation_mode(False)
         setattr(propagator, hook, original)
         torch.autograd.set_multithreading_enabled(multithreaded_autograd)
+        # torch tells ranks' meshes apart by thread id, and the next world's threads reuse the ids.
+        clear_torch_caches()
 
 
 def _one_at_a_time(function: Any) -> Any:
