@@ -25,6 +25,7 @@ def test_history_is_in_order_of_time_and_takes_out_the_machines_speed(tmp_path):
         "2": ["torch 10.0 µs"],
         "3": ["torch 20.0 µs"],
     }
+    assert "1 measurement got slower" in page.header
     assert "1 slower and 1 same" in text(page.root)
     assert page.table("run-3 against run-2")[0]["Scenario"] == "add"
     assert page.table("Time per call")[1]["Mean"].startswith("20.0 µs")

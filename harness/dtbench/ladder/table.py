@@ -41,7 +41,9 @@ def ladder_table(run: Run) -> Table:
     ]
     steps = sorted((each for each in run.manifest.contestants if each.ladder), key=number)
     notes = [
-        *dict.fromkeys(f"Step {number(each)}, {each.implementation}: {adds(each)}." for each in steps),
+        *dict.fromkeys(
+            f"Step {number(each)}, {each.implementation}: {adds(each)}." for each in steps
+        ),
         f'Each step is paired with the one before. "{Effect.NOTHING}" means that the whole '
         f"interval is within {TOLERANCE:.0%} of no change.",
     ]

@@ -99,6 +99,7 @@ class Grid(Block):
 
     template = "grid.html"
     blocks: Sequence[Block]
+    in_pairs: bool = False
 
 
 @dataclass(frozen=True)

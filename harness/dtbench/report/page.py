@@ -60,7 +60,11 @@ def render_page(sources: Sources) -> str:
     title = sources.records[-1].name
     if len(sources.records) > 1:
         title = f"{counted(len(sources.records), 'run')}, up to {title}"
-    cautions = [*environment.cautions(sources.shown), *(results.cautions(view) if view else [])]
+    cautions = [
+        *history.cautions(sources),
+        *(results.cautions(view) if view else []),
+        *environment.cautions(sources.shown),
+    ]
     answer = _answer(sources, view, palette)
     page = _Page(title, answer, cautions, [section for section in sections if section])
     # The browser is told to run this script and no other.

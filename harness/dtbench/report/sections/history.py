@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dtbench import tables
 from dtbench.compare.pairs import pair_up
 from dtbench.compare.ratios import format_factor
 from dtbench.compare.table import comparison_table
@@ -13,7 +14,7 @@ from dtbench.report.blocks import Block, Entry, Grid, Notes, Section, Table, Tab
 from dtbench.report.charts import Line, LineChart, Point
 from dtbench.report.sections.environment import started
 from dtbench.report.sources import Record, Sources
-from dtbench.report.text import BLANK, listed, number_entry, unit_of
+from dtbench.report.text import BLANK, counted, listed, number_entry, unit_of
 from dtbench.report.view import Colours, grouped, name_entry
 from dtbench.stats.intervals import Estimate
 from dtbench.stats.verdicts import Verdict
@@ -28,7 +29,7 @@ def section(sources: Sources, colours: Colours) -> Section | None:
     if len(sources.measured) < 2:
         return None
     records = [record for record in sources.records if record.costs]
-    summary, change = _latest_change(*sources.measured, colours)
+    summary, change = _latest_change(sources.measured[0], sources.measured[1], colours)
     panels = [
         panel
         for metric in dict.fromkeys(record.manifest.metric for record in reversed(records))
@@ -36,11 +37,25 @@ def section(sources: Sources, colours: Colours) -> Section | None:
     ]
     intro = (
         f"{summary} Times are scaled by the yardstick to the machine's speed in the newest run, "
-        "and bands are 95% intervals. A pale line is for runs that do not compare with the newest: "
-        "the CPU, Python or the scenario's source differed."
+        "and bands are 95% intervals. Lines are pale for runs that do not compare with the newest, "
+        "as the CPU, Python or the scenario's source differed."
     )
     tabs = Tabs([*panels, ("Newest change", change), ("Runs", [_runs(records)])])
     return Section("history", "History", intro, [tabs])
+
+
+def cautions(sources: Sources) -> list[str]:
+    table = _comparison(*sources.measured) if len(sources.measured) == 2 else None
+    slower = sum(row["verdict"] == Verdict.SLOWER for row in table.rows) if table else 0
+    change = f"{counted(slower, 'measurement')} got slower since the run before: see History."
+    return [change] if slower else []
+
+
+def _comparison(before: Run, after: Run) -> tables.Table | None:
+    try:
+        return comparison_table(pair_up(after, before, None), None)
+    except UsageError:  # its message names paths, which a page to be shared leaves out
+        return None
 
 
 def _panels(
@@ -86,11 +101,10 @@ def _scaled(cost: Estimate, scale: float) -> Estimate:
 
 def _latest_change(before: Run, after: Run, colours: Colours) -> tuple[str, list[Block]]:
     """What `dtbench compare` says of the two, as a sentence and in full."""
-    try:
-        table = comparison_table(pair_up(after, before, None), None)
-    except UsageError:  # its message names paths, which a page to be shared leaves out
+    table = _comparison(before, after)
+    if table is None:
         refusal = f"The newest run does not compare with {before.name}."
-        return refusal, [Notes("Not compared", [refusal, "`dtbench compare` on the two says why."])]
+        return refusal, [Notes("Not compared", [refusal, "dtbench compare says why."])]
     changes = sorted(table.rows, key=_urgency)
     rows = [
         [

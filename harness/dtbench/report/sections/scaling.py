@@ -36,7 +36,11 @@ def section(view: View) -> Section | None:
         for suffix, y in ((", warm", figures.mean), (", cold", cold))
         for chart in _chart(view, sweep, suffix, y)
     ]
-    tabs = [(name, [Grid(charts)]) for name, charts in [("By ranks", by_size), *panels] if charts]
+    tabs = [
+        (name, [Grid(charts, in_pairs=True)])
+        for name, charts in [("By ranks", by_size), *panels]
+        if charts
+    ]
     intro = f"Mean {view.unit.noun} per call, on a logarithmic axis. Bands are 95% intervals." + (
         f" The world is {tabs[0][0]}." if len(tabs) == 1 and not by_size else ""
     )
