@@ -9,7 +9,7 @@ import torch
 
 from dtdispatch._dispatcher import Dispatcher
 from dtdispatch._fast import bridge, conversions
-from dtdispatch._fast.methods import DirectMethods
+from dtdispatch._fast.direct import DirectEntry
 from dtdispatch._slow.enter import Found, Pipeline, find_plan
 from dtdispatch._torch import names
 from dtdispatch._torch.names import Args, Kwargs, OpOverload
@@ -29,7 +29,7 @@ def dispatcher(name: str) -> Dispatcher:
 
     switches: list[Callable[[bool], None]] = []
     if name == "fast":
-        switches += [DirectMethods(native).switch]
+        switches += [DirectEntry(native).switch]
         switches += [redirection.switch for redirection in conversions.redirections(native)]
 
     def switch(on: bool) -> None:

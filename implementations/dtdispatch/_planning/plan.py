@@ -102,8 +102,6 @@ class Return:
     """It is this argument itself: `self` of an in-place op, or `out=`."""
     base: Slot | None = None
     """It is a view of this argument."""
-    may_copy: bool = False
-    """It is a view of `base` only when the local result is one, as with `reshape`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,8 +123,10 @@ class Plan:
     rewrites: tuple[tuple[int, Any], ...] = ()
     writes: tuple[Write, ...] = ()
     returns: tuple[Return, ...] = ()
+    bumps: tuple[Slot, ...] = ()
+    """Arguments whose version counters the op's own kernel would advance, not autograd's."""
     aliases: bool = False
-    """A return is an argument or a view of one, or there are `writes`."""
+    """The aliasing stage has work: a return is an argument or a view, or one of the above."""
     random: Random | None = None
     agree_on: DeviceMesh | None = None
     """The result is a bool that is true only if it is on all ranks of this mesh."""

@@ -28,7 +28,8 @@ def make_plan(op: OpOverload, args: Args, kwargs: Kwargs) -> Plan:
     composite = names.is_composite(op)
     decomposed = Plan(op, op, names.callable_of(op), decomposes=True)
     # Whether such an op returns a view, a copy or its very input is up to its definition.
-    if composite and not rules.has_rule(op) and _has_aliases(op):
+    may_alias = composite and any(argument.alias_info for argument in names.schema(op).arguments)
+    if may_alias and not rules.has_rule(op):
         return decomposed
     try:
         verdict = rules.ask(op, args, kwargs)
@@ -42,7 +43,12 @@ def make_plan(op: OpOverload, args: Args, kwargs: Kwargs) -> Plan:
     mesh = next(t._spec.mesh for t in tensors.values() if isinstance(t, DTensor))
     member = mesh.get_coordinate() is not None
     transfers = tuple(_transfers(inputs, verdict.wanted))
-    returns = tuple(_returns(op, verdict.output, inputs, may_copy=composite))
+    if may_alias and not transfers:
+        return decomposed
+    views = not composite or names.tracks_views(op)
+    returns = tuple(_returns(op, verdict.output, inputs, views))
+    is_foreach = op.name().startswith("aten::_foreach_")
+    bumps = tuple(_written(op, inputs)) if is_foreach else ()
     writes = tuple(_writes(op, tensors, inputs, transfers, returns))
     random = None
     if rules.is_random(op) and member:
@@ -57,15 +63,12 @@ def make_plan(op: OpOverload, args: Args, kwargs: Kwargs) -> Plan:
         rewrites=tuple(verdict.rewrites.items()),
         writes=writes,
         returns=returns,
-        aliases=bool(writes) or any(r.argument or r.base for r in returns),
+        bumps=bumps,
+        aliases=bool(writes or bumps) or any(r.argument or r.base for r in returns),
         random=random,
         agree_on=mesh if op is torch.ops.aten.equal.default else None,
         stateful=not all(names.is_stateless(s) for t in transfers for s in (t.source, t.target)),
     )
-
-
-def _has_aliases(op: OpOverload) -> bool:
-    return any(argument.alias_info for argument in names.schema(op).arguments)
 
 
 def _transfers(inputs: Inputs, wanted: list[DTensorSpec]) -> Iterator[Transfer]:
@@ -79,7 +82,7 @@ def _rehomed(spec: DTensorSpec, meshes: Sequence[DeviceMesh]) -> DTensorSpec:
     return names.copy_spec(spec, next((mesh for mesh in meshes if mesh == spec.mesh), None))
 
 
-def _returns(op: OpOverload, output: Any, inputs: Inputs, may_copy: bool) -> Iterator[Return]:
+def _returns(op: OpOverload, output: Any, inputs: Inputs, views: bool) -> Iterator[Return]:
     schema = names.schema(op)
     meshes = [spec.mesh for spec in inputs.values()]
     if len(schema.returns) == 1 or output is None:
@@ -95,9 +98,7 @@ def _returns(op: OpOverload, output: Any, inputs: Inputs, may_copy: bool) -> Ite
         if aliased and returned.alias_info and returned.alias_info.is_write:
             yield Return(outputs, is_list, argument=aliased)
         else:
-            yield Return(
-                outputs, is_list, base=aliased if aliased in inputs else None, may_copy=may_copy
-            )
+            yield Return(outputs, is_list, base=aliased if views and aliased in inputs else None)
 
 
 def _aliased_argument(schema: torch.FunctionSchema, returned: torch.Argument) -> Slot | None:
@@ -116,6 +117,12 @@ def _aliased_argument(schema: torch.FunctionSchema, returned: torch.Argument) ->
     return None
 
 
+def _written(op: OpOverload, inputs: Inputs) -> Iterator[Slot]:
+    arguments = names.schema(op).arguments
+    written = {at for at, a in enumerate(arguments) if a.alias_info and a.alias_info.is_write}
+    return (slot for slot in inputs if slot.position in written)
+
+
 def _writes(
     op: OpOverload,
     tensors: dict[Slot, torch.Tensor],
@@ -123,14 +130,12 @@ def _writes(
     transfers: Sequence[Transfer],
     returns: Sequence[Return],
 ) -> Iterator[Write]:
-    arguments = names.schema(op).arguments
-    written = {at for at, a in enumerate(arguments) if a.alias_info and a.alias_info.is_write}
+    outs = {at for at, argument in enumerate(names.schema(op).arguments) if argument.is_out}
     moved = {transfer.slot: transfer.target for transfer in transfers}
     results = {r.argument: r.outputs[0].pristine for r in returns if r.argument and r.outputs[0]}
-    for slot, before in inputs.items():
-        if slot.position not in written:
-            continue
-        is_out = arguments[slot.position].is_out
+    for slot in _written(op, inputs):
+        before = inputs[slot]
+        is_out = slot.position in outs
         if slot in results and not is_out and not isinstance(tensors[slot], DTensor):
             raise AssertionError(f"{op} cannot write a DTensor's values into a plain tensor")
         after = results.get(slot) or moved.get(slot)

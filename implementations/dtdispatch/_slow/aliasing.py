@@ -24,24 +24,20 @@ def fix_aliasing(
     for write in plan.writes:
         written = write.slot.get(local_args, local_kwargs)
         _settle(write, write.slot.get(args, kwargs), written, plan.member)
+    if plan.bumps:
+        torch.autograd.graph.increment_version([slot.get(args, kwargs) for slot in plan.bumps])
     for at, returned in enumerate(plan.returns):
         if returned.argument:
             results[at] = returned.argument.get(args, kwargs)
         elif returned.base:
             base = returned.base.get(args, kwargs)
             if returned.is_list:
-                results[at] = [_as_view(view, base, returned.may_copy) for view in results[at]]
+                results[at] = [_as_view(view, base) for view in results[at]]
             else:
-                results[at] = _as_view(results[at], base, returned.may_copy)
+                results[at] = _as_view(results[at], base)
 
 
-def _local(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor._local_tensor if isinstance(tensor, DTensor) else tensor
-
-
-def _as_view(view: DTensor, base: torch.Tensor, may_copy: bool) -> DTensor:
-    if may_copy and not names.is_alias_of(view._local_tensor, _local(base)):
-        return view
+def _as_view(view: DTensor, base: torch.Tensor) -> DTensor:
     if view.is_inference() != base.is_inference():
         # A view shares its base's version counter, or like it has none, whatever the mode.
         with torch.inference_mode(base.is_inference()):
@@ -55,7 +51,8 @@ def _settle(write: Write, tensor: torch.Tensor, written: torch.Tensor, member: b
     if isinstance(tensor, DTensor) and not _must_keep_layout(write, tensor):
         _adopt_layout(tensor, written, write)
     elif member:
-        _local(tensor).copy_(_moved_back(written, write.after, write.before))
+        local = tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+        local.copy_(_moved_back(written, write.after, write.before))
 
 
 def _must_keep_layout(write: Write, tensor: DTensor) -> bool:

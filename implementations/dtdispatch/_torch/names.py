@@ -24,7 +24,6 @@ Handler = Callable[[OpOverload, Args, Kwargs], Any]
 dispatcher: Any = DTensor._op_dispatcher
 mode_count: Callable[[], int] = torch._C._len_torch_dispatch_stack
 implicit_replication: Callable[[], bool] = torch._C._get_dtensor_allow_implicit_replication
-is_alias_of: Callable[[torch.Tensor, torch.Tensor], bool] = torch._C._is_alias_of
 share_storage: Callable[[torch.Tensor, torch.Tensor], None] = torch._functionalize_unsafe_set
 new_dtensor: Callable[..., DTensor] = DTensor.__new__
 
@@ -52,6 +51,12 @@ def callable_of(op: OpOverload) -> Callable[..., Any]:
 def is_composite(op: OpOverload) -> bool:
     """Whether `op` is defined by other ops. It reaches DTensor whole only in inference mode."""
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE))
+
+
+def tracks_views(op: OpOverload) -> bool:
+    """Whether autograd takes the results of `op` for views, whatever we return."""
+    key = torch._C.DispatchKey.ADInplaceOrView
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
 
 
 def decompose(op: OpOverload, args: Args, kwargs: Kwargs) -> Any:

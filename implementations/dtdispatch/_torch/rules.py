@@ -4,11 +4,11 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.distributed.tensor import _collective_utils, _redistribute
+from torch.distributed.tensor import Replicate, _collective_utils, _redistribute
 from torch.distributed.tensor._ops import _pointwise_ops
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 from torch.utils import _pytree as pytree
@@ -47,12 +47,12 @@ def ask(op: OpOverload, args: Args, kwargs: Kwargs) -> Verdict:
     """Raises what torch raises; NotImplementedError means that there is no rule."""
     call = dispatcher.unwrap_to_op_info(op, args, kwargs).schema
     try:
-        with _lock, _modes_set_aside():
-            answer = propagator.propagate_op_sharding_non_cached(call)
-    except NotImplementedError:
-        raise
-    except Exception as error:
-        raise RuntimeError(f"{error}\n\nSharding propagation failed for {call}") from error
+        answer = _propagate(call)
+    except RuntimeError:
+        # A rule may fail on the placements that out= has now, although its values are to go.
+        if (relaxed := _with_replicated_outs(call)) is None:
+            raise
+        answer = _propagate(relaxed)
     inputs = _specs_in([*call.args_schema, *call.kwargs_schema.values()])
     if not answer.needs_redistribute:
         return Verdict(inputs, [], answer.output_spec, op, {})
@@ -60,6 +60,27 @@ def ask(op: OpOverload, args: Args, kwargs: Kwargs) -> Verdict:
     rewrites = _rewrites(call, suggested) if answer.use_val_from_redistribute_schema else {}
     wanted = _specs_in(suggested.args_schema)
     return Verdict(inputs, wanted, answer.output_spec, suggested.op, rewrites)
+
+
+def _propagate(call: Any) -> Any:
+    try:
+        with _lock, _modes_set_aside():
+            return propagator.propagate_op_sharding_non_cached(call)
+    except NotImplementedError:
+        raise
+    except Exception as error:
+        raise RuntimeError(f"{error}\n\nSharding propagation failed for {call}") from error
+
+
+def _with_replicated_outs(call: Any) -> Any:
+    """None if that changes nothing."""
+    outs = {argument.name for argument in call.op._schema.arguments if argument.is_out}
+    replaced = {
+        name: DTensorSpec(spec.mesh, (Replicate(),) * spec.mesh.ndim, spec.tensor_meta)
+        for name, spec in call.kwargs_schema.items()
+        if name in outs and isinstance(spec, DTensorSpec) and not spec.is_replicated()
+    }
+    return replace(call, kwargs_schema=call.kwargs_schema | replaced) if replaced else None
 
 
 @contextmanager

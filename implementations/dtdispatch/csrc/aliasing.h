@@ -3,27 +3,21 @@
 #pragma once
 
 #include "plan.h"
-#include "wrapper.h"
 
 namespace dtdispatch {
 
 // The argument that a result is a view of, or null.
-inline const Tensor* base_of(const Return& returned, const Call& call, const Tensor& local) {
-  if (!returned.base) {
-    return nullptr;
-  }
-  const Tensor& base = returned.base->get(call.arguments);
-  if (C10_UNLIKELY(returned.may_copy)) {
-    const Tensor* local_base = is_subclass(base) ? local_of(python_object(base)) : &base;
-    if (local_base == nullptr || !local.is_alias_of(*local_base)) {
-      return nullptr;
-    }
-  }
-  return &base;
+inline const Tensor* base_of(const Return& returned, const Call& call) {
+  return returned.base ? &returned.base->get(call.arguments) : nullptr;
 }
 
 // Returns `self` for an in-place op, and the `out=` tensors.
 inline void fix_aliasing(const Plan& plan, Call& call) {
+  for (const Slot& slot : plan.bumps) {
+    if (const Tensor& written = slot.get(call.arguments); !written.is_inference()) {
+      written.unsafeGetTensorImpl()->bump_version();
+    }
+  }
   for (size_t at = 0; at < plan.returns.size(); ++at) {
     if (const auto& argument = plan.returns[at].argument) {
       call.values[at] = call.arguments[argument->position];

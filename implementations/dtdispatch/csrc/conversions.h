@@ -6,7 +6,7 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
-#include "methods.h"
+#include "direct.h"
 
 namespace dtdispatch {
 
@@ -47,7 +47,10 @@ struct Conversion {
     if (move) {
       local = (*move)(local);
     }
-    return output ? make_dtensor(local, output->geometry(), output->own_spec(mesh)) : local;
+    if (output) {
+      return make_dtensor(std::move(local), output->geometry(), output->own_spec(mesh));
+    }
+    return local;
   }
 };
 using ConversionPtr = std::shared_ptr<const Conversion>;

@@ -15,6 +15,7 @@ struct Layout {
 using LayoutPtr = std::shared_ptr<const Layout>;
 
 struct Interned {
+  std::array<std::pair<uint64_t, LayoutPtr>, 256> recent;  // by the version of a spec's __dict__
   Memo<kSpecFields, LayoutPtr> by_fields;
   ska::flat_hash_map<KeyView, std::weak_ptr<const Layout>, KeyView::Hash> by_content;
   Memo<1, py::object> slices;  // of meshes, to their canonical object
@@ -27,6 +28,7 @@ inline Interned& interned() {
 }
 
 inline void forget_layouts() {
+  const auto doomed = std::exchange(interned().recent, {});
   interned().by_fields.clear();
   interned().slices.clear();
   interned().placements.clear();
@@ -152,9 +154,17 @@ inline LayoutPtr layout_of(PyObject* spec) {
   if (C10_UNLIKELY(spec == nullptr || !Py_IS_TYPE(spec, bridge.spec))) {
     return nullptr;
   }
-  const SpecFields fields = read_fields(dict_of(spec).ptr());
+  const py::object dict = dict_of(spec);
+  const uint64_t version = version_of(dict.ptr());
+  auto& recent = interned().recent[mix(0, version) >> 56U];
+  if (C10_LIKELY(version != 0 && recent.first == version)) {
+    return recent.second;
+  }
+  const SpecFields fields = read_fields(dict.ptr());
   const LayoutPtr* known = interned().by_fields.find(fields);
-  return C10_LIKELY(known != nullptr) ? *known : read_layout(fields);
+  LayoutPtr layout = known != nullptr ? *known : read_layout(fields);
+  const auto doomed = std::exchange(recent, {version, layout});
+  return layout;
 }
 
 }  // namespace dtdispatch

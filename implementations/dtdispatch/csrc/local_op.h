@@ -19,9 +19,22 @@ inline void call_boxed(const c10::OperatorHandle& op, Stack& stack, bool is_brie
   }
 }
 
-inline bool is_brief(const c10::OperatorHandle& op, int64_t elements, bool on_cpu) {
+inline bool is_brief(const Plan& plan, const Call& call) {
   constexpr int64_t kMostElements = 16384;
-  return on_cpu && elements <= kMostElements && op.operator_name().name.starts_with("aten::");
+  return call.on_cpu && call.elements + plan.new_elements <= kMostElements &&
+         is_aten(plan.local_op);
+}
+
+inline void make_views(const Plan& plan, Stack& values) {
+  const Slot& slot = *plan.returns.front().base;
+  if (plan.views && plan.views->fit(slot.get(values)) && !profiler_is_on()) {
+    values.front() = plan.views->of(slot.get(values));
+    values.resize(1);
+    return;
+  }
+  const Tensor base = slot.get(values);
+  plan.local_op.callBoxed(values);
+  plan.views = Views::learn(base, values.front());
 }
 
 inline Tensor no_shard(const std::optional<Output>& output) {
@@ -47,11 +60,11 @@ C10_NOINLINE inline void fill_in_for_outsider(const Plan& plan, Stack& values) {
 inline void call_local_op(const Plan& plan, Call& call) {
   if (C10_UNLIKELY(!plan.member)) {
     fill_in_for_outsider(plan, call.values);
-    return;
+  } else if (plan.is_view) {
+    make_views(plan, call.values);
+  } else {
+    call_boxed(plan.local_op, call.values, is_brief(plan, call));
   }
-  const int64_t elements = plan.only_views ? 0 : call.elements + plan.new_elements;
-  call_boxed(plan.local_op, call.values,
-             is_brief(plan.local_op, elements, call.on_cpu || plan.only_views));
 }
 
 }  // namespace dtdispatch

@@ -2,6 +2,7 @@
 
 #include "conversions.h"
 #include "entry_points.h"
+#include "functions.h"
 #include "methods.h"
 
 namespace dtdispatch {
@@ -80,6 +81,8 @@ PYBIND11_MODULE(dtdispatch_native, module) {
   module.def("set_step", [](uint8_t number) { step = static_cast<Step>(number); });
   module.def("take_refusal", [] { return std::exchange(last_refusal, nullptr); });
   module.def("make_method", make_method);
+  module.def("add_function", add_function);
+  module.def("switch_functions", switch_functions);
   module.def("counts",
              [] { return py::make_tuple(counts.hits, counts.misses, counts.redistributions); });
   module.def("cache_size", [] { return cache.size(); });

@@ -64,6 +64,10 @@ inline Operator* find_operator(const c10::OperatorHandle& handle) {
   return found == operators.end() ? nullptr : found->second.get();
 }
 
+inline bool is_aten(const c10::OperatorHandle& op) {
+  return op.operator_name().name.starts_with("aten::");
+}
+
 // Empty for an op that only TorchScript knows.
 inline std::optional<c10::OperatorHandle> handle_of(py::handle overload) {
   const auto [name, variant] =

@@ -2,8 +2,6 @@
 // the first op that reads it, and a view of it is pending too.
 #pragma once
 
-#include <ATen/EmptyTensor.h>
-
 #include "operator.h"
 #include "wrapper.h"
 
@@ -21,8 +19,7 @@ inline const Tensor* pending_elem(const Tensor& tensor) {
 }
 
 inline Tensor make_pending(const Tensor& elem, bool completed, const Tensor* base = nullptr) {
-  const auto span = static_cast<int64_t>(
-      at::detail::computeStorageNbytes(elem.sizes(), elem.strides(), /*itemsize=*/1));
+  const int64_t span = span_of(elem.sizes(), elem.strides());
   Tensor shell = make_shell(elem, elem.sizes(), elem.strides(), span, base);
   const py::object object = own(THPVariable_Wrap(shell, bridge.pending));
   bridge.pending_elem.set(object.ptr(), to_python(elem));

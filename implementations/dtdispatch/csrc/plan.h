@@ -4,6 +4,7 @@
 #include "operator.h"
 #include "program.h"
 #include "spec.h"
+#include "views.h"
 
 namespace dtdispatch {
 
@@ -14,13 +15,11 @@ struct Return {
   std::vector<std::optional<Output>> outputs;
   bool is_list;
   std::optional<Slot> argument, base;
-  bool may_copy;
 
   explicit Return(py::handle returned)
       : is_list(returned.attr("is_list").cast<bool>()),
         argument(Slot::read(returned.attr("argument"))),
-        base(Slot::read(returned.attr("base"))),
-        may_copy(returned.attr("may_copy").cast<bool>()) {
+        base(Slot::read(returned.attr("base"))) {
     for (const py::handle output : returned.attr("outputs")) {
       outputs.emplace_back();
       if (!output.is_none()) {
@@ -37,9 +36,11 @@ struct Plan {
   std::vector<std::pair<Slot, Move>> transfers;
   std::vector<std::pair<size_t, IValue>> rewrites;
   std::vector<Return> returns;
+  std::vector<Slot> bumps;
   Refusal refusal = nullptr;
   int64_t new_elements = 0;  // in the outputs that are neither arguments nor views
-  bool only_views = false;
+  bool is_view = false;      // one of torch's own, with one return
+  mutable std::optional<Views> views;
 
   explicit Plan(const py::object& plan)
       : source(plan),
@@ -60,18 +61,20 @@ struct Plan {
     for (const py::handle returned : plan.attr("returns")) {
       returns.emplace_back(returned);
     }
+    for (const py::handle slot : plan.attr("bumps")) {
+      bumps.push_back(Slot::read(share(slot.ptr())).value());
+    }
     weigh();
     refusal = why_not_native();
   }
 
  private:
   void weigh() {
-    only_views = !returns.empty();
     for (const Return& returned : returns) {
-      const bool is_view = returned.base && !returned.may_copy;
-      only_views = only_views && is_view;
+      const bool only_views = returned.base.has_value();
+      is_view = only_views && returns.size() == 1 && is_aten(local_op);
       for (const auto& output : returned.outputs) {
-        new_elements += output && !is_view && !returned.argument ? output->geometry().span : 0;
+        new_elements += output && !only_views && !returned.argument ? output->geometry().span : 0;
       }
     }
   }

@@ -142,6 +142,18 @@ inline bool is_concrete(const Tensor& tensor) {
          !impl->is_nested();
 }
 
+// The elements from a tensor's first to just past its last.
+inline int64_t span_of(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+  int64_t span = 1;
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (sizes[dim] == 0) {
+      return 0;
+    }
+    span += (sizes[dim] - 1) * strides[dim];
+  }
+  return span;
+}
+
 inline py::object to_python(const Tensor& tensor) { return own(THPVariable_Wrap(tensor)); }
 
 inline Tensor to_tensor(py::handle object) {

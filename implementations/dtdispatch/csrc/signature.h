@@ -1,11 +1,49 @@
-// Parsing a method's Python arguments by an op's schema. It knows the commonest forms alone.
+// Parsing a call's Python arguments by an op's schema. It knows the commonest forms alone.
 #pragma once
 
 #include "operator.h"
 
 namespace dtdispatch {
 
-enum class Effect : uint8_t { kNone, kInPlace, kView, kComposite };
+// A call's arguments. They borrow the caller's tensors: to own one for a moment would cost two
+// calls into the interpreter, since a tensor keeps its Python object alive while C++ holds it.
+class Arguments {
+ public:
+  Arguments() = default;
+  Arguments(const Arguments&) = delete;
+  Arguments& operator=(const Arguments&) = delete;
+  ~Arguments() {
+    for (size_t at = 0; at < values_.size(); ++at) {
+      if (((borrowed_ >> at) & 1U) != 0) {
+        values_[at].toTensor().unsafeReleaseTensorImpl();
+      }
+    }
+  }
+
+  void push(IValue value) { values_.push_back(std::move(value)); }
+  void borrow(const Tensor& tensor) {
+    borrowed_ |= 1U << values_.size();
+    values_.emplace_back(c10::MaybeOwnedTraits<Tensor>::createBorrow(tensor));
+  }
+  c10::ArrayRef<IValue> values() const { return values_; }
+
+ private:
+  c10::SmallVector<IValue, 8> values_;
+  uint32_t borrowed_ = 0;  // a bit for each value
+};
+
+inline bool is_usual_tensor(PyObject* value) {
+  return Py_IS_TYPE(value, bridge.dtensor) || THPVariable_CheckExact(value);
+}
+
+// The items of a tuple or a list. Empty for anything else.
+inline std::optional<c10::ArrayRef<PyObject*>> items_of(PyObject* value) {
+  if (!PyTuple_Check(value) && !PyList_CheckExact(value)) {
+    return std::nullopt;
+  }
+  return c10::ArrayRef(PySequence_Fast_ITEMS(value),
+                       static_cast<size_t>(PySequence_Fast_GET_SIZE(value)));
+}
 
 class Parameter {
  public:
@@ -26,11 +64,16 @@ class Parameter {
       kind_ = Kind::kScalar;
     } else if (type->kind() == c10::TypeKind::BoolType) {
       kind_ = Kind::kBool;
+    } else if (type->kind() == c10::TypeKind::FloatType) {
+      kind_ = Kind::kFloat;
     } else if (is_int(type)) {
       kind_ = Kind::kInt;
-    } else if (const auto list = type->cast<c10::ListType>();
-               list && is_int(list->getElementType())) {
-      kind_ = argument.N() == 1 ? Kind::kIntOrInts : Kind::kInts;
+    } else if (const auto list = type->cast<c10::ListType>()) {
+      if (is_int(list->getElementType())) {
+        kind_ = argument.N() == 1 ? Kind::kIntOrInts : Kind::kInts;
+      } else if (list->getElementType()->kind() == c10::TypeKind::TensorType) {
+        kind_ = Kind::kTensors;
+      }
     }
   }
 
@@ -39,39 +82,26 @@ class Parameter {
   bool is_sizes() const { return kind_ == Kind::kInts; }
 
   // `value` is null if the caller left it out.
-  bool push(PyObject* value, Stack& stack) const {
+  bool push(PyObject* value, Arguments& arguments) const {
     if (value == nullptr) {
       if (default_) {
-        stack.push_back(*default_);
+        arguments.push(*default_);
       }
       return default_.has_value();
     }
-    if (kind_ == Kind::kTensor || kind_ == Kind::kTensorOrNumber) {
-      if (Py_IS_TYPE(value, bridge.dtensor) || THPVariable_CheckExact(value)) {
-        stack.emplace_back(THPVariable_Unpack(value));
-        return true;
-      }
-    } else if (kind_ == Kind::kInts || kind_ == Kind::kIntOrInts) {
-      if (PyTuple_Check(value) || PyList_CheckExact(value)) {
-        const auto size = static_cast<size_t>(PySequence_Fast_GET_SIZE(value));
-        return push_ints({PySequence_Fast_ITEMS(value), size}, stack);
-      }
-      return kind_ == Kind::kIntOrInts && push_ints(value, stack);
-    }
-    const std::optional<c10::Scalar> number = to_scalar(value);
-    if (number && kind_ == Kind::kTensorOrNumber) {
-      stack.emplace_back(wrapped_number(*number));
+    if ((kind_ == Kind::kTensor || kind_ == Kind::kTensorOrNumber) && is_usual_tensor(value)) {
+      arguments.borrow(THPVariable_Unpack(value));
       return true;
     }
-    if (number && (kind_ == Kind::kScalar || (kind_ == Kind::kBool && number->isBoolean()) ||
-                   (kind_ == Kind::kInt && number->isIntegral(/*includeBool=*/false)))) {
-      stack.emplace_back(*number);
-      return true;
+    if (const auto items = items_of(value)) {
+      return kind_ == Kind::kTensors ? push_tensors(*items, arguments)
+                                     : (kind_ == Kind::kInts || kind_ == Kind::kIntOrInts) &&
+                                           push_ints(*items, arguments);
     }
-    return false;
+    return kind_ == Kind::kIntOrInts ? push_ints(value, arguments) : push_number(value, arguments);
   }
 
-  static bool push_ints(c10::ArrayRef<PyObject*> values, Stack& stack) {
+  static bool push_ints(c10::ArrayRef<PyObject*> values, Arguments& arguments) {
     c10::List<int64_t> ints;
     ints.reserve(values.size());
     for (PyObject* value : values) {
@@ -81,7 +111,7 @@ class Parameter {
       }
       ints.push_back(number->toLong());
     }
-    stack.emplace_back(std::move(ints));
+    arguments.push(std::move(ints));
     return true;
   }
 
@@ -90,12 +120,45 @@ class Parameter {
     kOther,
     kTensor,
     kTensorOrNumber,
+    kTensors,
     kScalar,
+    kFloat,
     kBool,
     kInt,
     kInts,
     kIntOrInts
   };
+
+  static bool push_tensors(c10::ArrayRef<PyObject*> values, Arguments& arguments) {
+    c10::List<Tensor> tensors;
+    tensors.reserve(values.size());
+    for (PyObject* value : values) {
+      if (!is_usual_tensor(value)) {
+        return false;
+      }
+      tensors.push_back(THPVariable_Unpack(value));
+    }
+    arguments.push(std::move(tensors));
+    return true;
+  }
+
+  bool push_number(PyObject* value, Arguments& arguments) const {
+    const std::optional<c10::Scalar> number = to_scalar(value);
+    if (number && kind_ == Kind::kTensorOrNumber) {
+      arguments.push(wrapped_number(*number));
+      return true;
+    }
+    if (number && kind_ == Kind::kFloat) {
+      arguments.push(number->toDouble());
+      return true;
+    }
+    if (number && (kind_ == Kind::kScalar || (kind_ == Kind::kBool && number->isBoolean()) ||
+                   (kind_ == Kind::kInt && number->isIntegral(/*includeBool=*/false)))) {
+      arguments.push(*number);
+      return true;
+    }
+    return false;
+  }
 
   py::object name_;
   std::optional<IValue> default_;
@@ -103,37 +166,40 @@ class Parameter {
   Kind kind_ = Kind::kOther;
 };
 
-// An op whose first argument is `self`, and which returns one tensor or one list of them.
+// An op that returns one tensor or one list of them, and writes to one tensor at most.
 struct Signature {
   Operator* op;
-  Effect effect = Effect::kNone;
+  bool is_composite;
+  bool is_view = false;
+  std::optional<size_t> written;
   std::vector<Parameter> parameters;
 
-  Signature(Operator* of, bool takes_numbers) : op(of) {
-    const c10::FunctionSchema& schema = op->handle().schema();
-    for (const c10::Argument& argument : schema.arguments()) {
-      parameters.emplace_back(argument, takes_numbers);
-    }
-    const c10::AliasInfo* alias = schema.arguments().front().alias_info();
-    if (op->handle().hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd)) {
-      effect = Effect::kComposite;
-    } else if (alias != nullptr) {
-      effect = alias->isWrite() ? Effect::kInPlace : Effect::kView;
+  Signature(Operator* of, bool takes_numbers)
+      : op(of),
+        is_composite(
+            op->handle().hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd)) {
+    for (const c10::Argument& argument : op->handle().schema().arguments()) {
+      const c10::AliasInfo* alias = argument.alias_info();
+      if (alias != nullptr && alias->isWrite()) {
+        written = parameters.size();
+      } else if (alias != nullptr) {
+        is_view = true;
+      }
+      parameters.emplace_back(argument, takes_numbers && alias == nullptr);
     }
   }
 
   // As for vectorcall, the values of `keywords` follow `args` in memory.
-  bool parse(c10::ArrayRef<PyObject*> args, PyObject* keywords, Stack& stack) const {
-    stack.clear();
-    stack.reserve(parameters.size());
+  bool parse(c10::ArrayRef<PyObject*> args, PyObject* keywords, Arguments& arguments) const {
     const Py_ssize_t keyword_count = keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0;
     if (parameters.size() == 2 && parameters[1].is_sizes() && keyword_count == 0 &&
         args.size() > 1 && PyLong_CheckExact(args[1])) {  // x.view(2, 4)
-      return parameters[0].push(args[0], stack) && Parameter::push_ints(args.slice(1), stack);
+      return parameters[0].push(args[0], arguments) &&
+             Parameter::push_ints(args.slice(1), arguments);
     }
     size_t used = 0;
     for (const Parameter& parameter : parameters) {
-      const size_t at = stack.size();
+      const size_t at = arguments.values().size();
       PyObject* value = at < args.size() && !parameter.is_keyword_only() ? args[at] : nullptr;
       for (Py_ssize_t keyword = 0; keyword < keyword_count && value == nullptr; ++keyword) {
         if (PyTuple_GET_ITEM(keywords, keyword) == parameter.name()) {
@@ -141,7 +207,7 @@ struct Signature {
         }
       }
       used += value != nullptr ? 1 : 0;
-      if (!parameter.push(value, stack)) {
+      if (!parameter.push(value, arguments)) {
         return false;
       }
     }

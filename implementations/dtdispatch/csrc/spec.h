@@ -35,6 +35,15 @@ inline SpecFields read_fields(PyObject* dict) {
   return fields;
 }
 
+// A number that no other dict has, and that changes with each write. 0 where Python has none.
+inline uint64_t version_of([[maybe_unused]] PyObject* dict) {
+#if PY_VERSION_HEX < 0x030C0000
+  return reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
+#else
+  return 0;
+#endif
+}
+
 inline py::object spec_with_dict(const py::object& dict) {
   py::object spec = own(bridge.spec->tp_alloc(bridge.spec, 0));
   if (PyObject_GenericSetDict(spec.ptr(), dict.ptr(), nullptr) != 0) {
@@ -61,7 +70,7 @@ inline bool read_ints(PyObject* tuple, c10::DimVector& ints) {
 // The global sizes and strides in a spec's TensorMeta.
 struct Geometry {
   c10::DimVector sizes, strides;
-  int64_t span = 1;  // from the first element to just past the last
+  int64_t span = 0;
 
   static std::optional<Geometry> read(PyObject* meta) {
     Geometry geometry;
@@ -71,13 +80,7 @@ struct Geometry {
         geometry.sizes.size() != geometry.strides.size()) {
       return std::nullopt;
     }
-    for (size_t dim = 0; dim < geometry.sizes.size(); ++dim) {
-      if (geometry.sizes[dim] == 0) {
-        geometry.span = 0;
-        break;
-      }
-      geometry.span += (geometry.sizes[dim] - 1) * geometry.strides[dim];
-    }
+    geometry.span = span_of(geometry.sizes, geometry.strides);
     return geometry;
   }
 };
@@ -96,7 +99,7 @@ class Output {
 
   // An op's results share one object, as in torch. If a user changes it, we start another.
   py::object shared_spec() const {
-    if (C10_UNLIKELY(!shared_ || read_fields(dict_of(shared_.ptr()).ptr()) != fields_)) {
+    if (C10_UNLIKELY(!shared_ || !shared_is_intact())) {
       py::object spec = own_spec(nullptr);
       shared_ = spec;
       return spec;
@@ -114,10 +117,21 @@ class Output {
   }
 
  private:
+  bool shared_is_intact() const {
+    const py::object dict = dict_of(shared_.ptr());
+    const uint64_t version = version_of(dict.ptr());
+    if ((version == 0 || version != checked_version_) && read_fields(dict.ptr()) != fields_) {
+      return false;
+    }
+    checked_version_ = version;
+    return true;
+  }
+
   py::object pristine_;  // a spec's __dict__, never handed out
   SpecFields fields_;    // borrowed from pristine_
   Geometry geometry_;
   mutable py::object shared_;
+  mutable uint64_t checked_version_ = 0;  // of the __dict__ of shared_
 };
 
 }  // namespace dtdispatch

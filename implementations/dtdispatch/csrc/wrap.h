@@ -18,8 +18,9 @@ void wrap_value(IValue& value, const std::optional<Output>& output, const Return
     TORCH_CHECK(local.dim() == 0, "an output without a spec must be a scalar");
     return;
   }
-  const Tensor* base = kWithBase ? base_of(returned, call, local) : nullptr;
-  value = make_dtensor(local, output->geometry(), output->shared_spec(), base);
+  const Tensor* base = kWithBase ? base_of(returned, call) : nullptr;
+  value =
+      make_dtensor(std::move(value).toTensor(), output->geometry(), output->shared_spec(), base);
 }
 
 template <bool kWithBase>

@@ -39,14 +39,14 @@ inline Tensor make_shell(const Tensor& inner, c10::IntArrayRef sizes, c10::IntAr
 }
 
 // Like every tensor, the result keeps its Python object alive.
-inline Tensor make_dtensor(const Tensor& local, const Geometry& geometry, py::object spec,
+inline Tensor make_dtensor(Tensor local, const Geometry& geometry, py::object spec,
                            const Tensor* base = nullptr) {
   if (C10_UNLIKELY(!is_concrete(local))) {
     return to_tensor(python("make_wrapper")(to_python(local), spec));
   }
   Tensor shell = make_shell(local, geometry.sizes, geometry.strides, geometry.span, base);
   const py::object object = own(THPVariable_Wrap(shell, bridge.dtensor));
-  bridge.dtensor_local.set(object.ptr(), to_python(local));
+  bridge.dtensor_local.set(object.ptr(), own(THPVariable_Wrap(std::move(local))));
   bridge.dtensor_spec.set(object.ptr(), std::move(spec));
   return shell;
 }

@@ -1,0 +1,122 @@
+// A direct entry for common calls, such as `a + b`, `x.view(...)` and `torch.mm(a, b)`.
+//
+// It spares torch's argument parser, and where autograd and autocast have nothing to do, the trip
+// through the dispatcher too. Any call that it does not understand goes to torch's own code.
+#pragma once
+
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <ATen/core/PythonFallbackKernel.h>
+#include <torch/csrc/autograd/VariableTypeUtils.h>
+
+#include "enter.h"
+#include "signature.h"
+
+namespace dtdispatch {
+
+// Function and dispatch modes must see the call as torch makes it.
+inline bool a_mode_is_on() {
+  return at::impl::PythonTorchFunctionTLS::stack_len() != 0 ||
+         c10::impl::TorchDispatchModeTLS::stack_len() != 0;
+}
+
+// Whether the thread has switched on nothing like functorch or tracing, and not off subclasses.
+inline bool is_eager(c10::impl::LocalDispatchKeySet thread) {
+  return (thread.included_ | c10::default_included_set) == c10::default_included_set &&
+         !thread.excluded_.has(c10::DispatchKey::Python);
+}
+
+inline bool has_forward_grad(const Tensor& tensor) {
+  const auto* meta = torch::autograd::impl::get_autograd_meta(tensor);
+  return meta != nullptr && tensor._fw_grad(/*level=*/0).defined();
+}
+
+// The keys that the dispatcher would visit, if autograd's and ours are the only ones among them and
+// autograd has nothing to record. Otherwise empty.
+inline c10::DispatchKeySet idle_keys(c10::ArrayRef<IValue> arguments,
+                                     c10::impl::LocalDispatchKeySet thread) {
+  constexpr c10::DispatchKeySet kIdle =
+      c10::DispatchKeySet({c10::DispatchKey::Dense, c10::DispatchKey::BackendSelect,
+                           c10::DispatchKey::Python, c10::DispatchKey::ADInplaceOrView,
+                           c10::DispatchKey::AutogradFunctionality,
+                           c10::DispatchKey::PythonTLSSnapshot}) |
+      c10::DispatchKeySet(c10::DispatchKeySet::RAW, c10::full_backend_mask);
+  c10::DispatchKeySet keys = thread.included_;
+  for (const IValue& argument : arguments) {
+    for (const IValue& value : argument.isList() ? argument.toListRef() : c10::ArrayRef(argument)) {
+      if (!value.isTensor()) {
+        break;
+      }
+      const Tensor& tensor = value.toTensor();
+      if ((tensor.requires_grad() && c10::GradMode::is_enabled()) || has_forward_grad(tensor)) {
+        return {};
+      }
+      keys = keys | tensor.key_set();
+    }
+  }
+  keys = keys - thread.excluded_;
+  return (keys | kIdle) == kIdle && !profiler_is_on() ? keys : c10::DispatchKeySet();
+}
+
+// Does what the dispatcher would.
+inline Stack run_directly(const Signature& signature, c10::ArrayRef<IValue> arguments,
+                          c10::impl::LocalDispatchKeySet thread) {
+  const c10::DispatchKeySet keys =
+      signature.is_composite ? c10::DispatchKeySet() : idle_keys(arguments, thread);
+  const bool tracked = keys.has(c10::DispatchKey::ADInplaceOrView);
+  const at::impl::MaybeSetTLSOnEntryGuard snapshot;  // torch's kernel for subclasses needs one
+  if (!keys.empty() && !(signature.is_view && tracked)) {
+    Call call(*signature.op, arguments);
+    if (dispatch<true>(call) == nullptr) {
+      if (signature.written && tracked) {
+        torch::autograd::increment_version(arguments[*signature.written].toTensor());
+      }
+      return std::move(call.values);
+    }
+  }
+  Stack stack = arguments.vec();
+  if (signature.is_view && tracked) {  // autograd must still learn whose view it is
+    constexpr c10::DispatchKeySet kFromViewTracking =
+        c10::after_ADInplaceOrView_keyset | c10::DispatchKeySet(c10::DispatchKey::ADInplaceOrView);
+    signature.op->handle().redispatchBoxed(keys & kFromViewTracking, &stack);
+  } else {
+    signature.op->handle().callBoxed(stack);
+  }
+  return stack;
+}
+
+inline py::object results_to_python(const Stack& stack) {
+  if (stack.front().isTensor()) {
+    return to_python(stack.front().toTensor());
+  }
+  const c10::ArrayRef<IValue> items = stack.front().toListRef();
+  py::tuple tuple(items.size());
+  for (size_t at = 0; at < items.size(); ++at) {
+    PyTuple_SET_ITEM(tuple.ptr(), at, to_python(items[at].toTensor()).release().ptr());
+  }
+  return tuple;
+}
+
+// The op's result, or null if the call is not for us.
+inline py::object call_directly(const std::vector<Signature>& signatures,
+                                c10::ArrayRef<PyObject*> args, PyObject* keywords) {
+  const c10::impl::LocalDispatchKeySet thread = c10::impl::tls_local_dispatch_key_set();
+  if (step.load(std::memory_order_relaxed) == kFast && is_eager(thread) && !a_mode_is_on()) {
+    for (const Signature& signature : signatures) {
+      Arguments arguments;
+      if (signature.parse(args, keywords, arguments)) {
+        return results_to_python(run_directly(signature, arguments.values(), thread));
+      }
+    }
+  }
+  return {};
+}
+
+inline std::vector<Signature> signatures_of(const py::list& overloads, bool takes_numbers) {
+  std::vector<Signature> signatures;
+  for (const py::handle overload : overloads) {
+    signatures.emplace_back(adopt(share(overload.ptr())), takes_numbers);
+  }
+  return signatures;
+}
+
+}  // namespace dtdispatch

@@ -1,0 +1,86 @@
+// The local views that a plan's op makes, learnt from one real call.
+//
+// What a view op does depends on nothing but its arguments, which the key holds, and the sizes and
+// strides of its input. So for the same input geometry the views can be built without the op.
+#pragma once
+
+#include "python.h"
+
+namespace dtdispatch {
+
+class Views {
+ public:
+  // Empty unless each result is a plain view of `base`, of its dtype.
+  static std::optional<Views> learn(const Tensor& base, const IValue& results) {
+    if (!is_plain(base)) {
+      return std::nullopt;
+    }
+    Views views(base, results.isList());
+    for (const IValue& result : results.isList() ? results.toListRef() : c10::ArrayRef(results)) {
+      const Tensor& view = result.toTensor();
+      if (!view.is_alias_of(base) || view.key_set() != base.key_set() ||
+          view.dtype() != base.dtype()) {
+        return std::nullopt;
+      }
+      views.views_.push_back({c10::DimVector(view.sizes()), c10::DimVector(view.strides()),
+                              view.storage_offset() - base.storage_offset()});
+    }
+    return views;
+  }
+
+  bool fit(const Tensor& base) const {
+    return is_plain(base) && base.sizes() == c10::IntArrayRef(base_.sizes) &&
+           base.strides() == c10::IntArrayRef(base_.strides) && lies_in_storage(base);
+  }
+
+  IValue of(const Tensor& base) const {
+    if (!is_list_) {
+      return make_view(base, views_.front());
+    }
+    c10::List<Tensor> list;
+    list.reserve(views_.size());
+    for (const Shape& view : views_) {
+      list.push_back(make_view(base, view));
+    }
+    return list;
+  }
+
+ private:
+  struct Shape {
+    c10::DimVector sizes, strides;
+    int64_t offset;  // from the base's
+  };
+
+  Views(const Tensor& base, bool is_list)
+      : base_{c10::DimVector(base.sizes()), c10::DimVector(base.strides()), 0},
+        span_(span_of(base.sizes(), base.strides())),
+        is_list_(is_list) {}
+
+  // No subclass, no conjugate bit and the like, and a device whose tensors are nothing special.
+  static bool is_plain(const Tensor& tensor) {
+    constexpr c10::DispatchKeySet kPlain(
+        {c10::DispatchKey::CPU, c10::DispatchKey::CUDA, c10::DispatchKey::AutogradFunctionality,
+         c10::DispatchKey::ADInplaceOrView, c10::DispatchKey::AutocastCPU,
+         c10::DispatchKey::AutocastCUDA});
+    return (tensor.key_set() | kPlain) == kPlain;
+  }
+
+  // FSDP frees storages under live tensors, and a view of one is the op's to allow or refuse.
+  bool lies_in_storage(const Tensor& base) const {
+    return (base.storage_offset() + span_) * base.itemsize() <= base.storage().nbytes();
+  }
+
+  static Tensor make_view(const Tensor& base, const Shape& view) {
+    auto impl = c10::make_intrusive<c10::TensorImpl>(
+        c10::TensorImpl::VIEW, c10::Storage(base.storage()), base.key_set(), base.dtype());
+    impl->set_sizes_and_strides(view.sizes, view.strides, base.storage_offset() + view.offset);
+    return Tensor(std::move(impl));
+  }
+
+  Shape base_;
+  int64_t span_;
+  bool is_list_;
+  std::vector<Shape> views_;
+};
+
+}  // namespace dtdispatch
