@@ -60,6 +60,21 @@ SCRIPT = """
             time.sleep(0.1)
 
 
+    class Inheriting(DTensor):
+        pass
+
+
+    class Forwarding(DTensor):
+        @classmethod
+        def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+            return super().__torch_dispatch__(op, types, args, kwargs)
+
+
+    for subclass in (Inheriting, Forwarding):
+        instance = subclass(a.to_local(), a._spec, requires_grad=False)
+        instance.tan()  # subclass
+
+
     def block(x):
         return x.exp()  # checkpointed
 
@@ -79,8 +94,11 @@ SCRIPT = """
 
     compiled(torch.ones(4, 4))
 
-    looping = torch.optim.SGD([weight], foreach=False)
-    batched = torch.optim.SGD([weight], foreach=True)
+    many = [make(Shard(0)).requires_grad_() for _ in range(30)]
+    for each in many:
+        each.grad = a
+    looping = torch.optim.SGD(many, foreach=False)
+    batched = torch.optim.SGD(many, foreach=True)
     for step in range(10):
         looping.step()  # looping
         batched.step()  # batched
@@ -149,6 +167,10 @@ def test_a_custom_handler_is_counted(traced):
     assert traced.op("aten.is_same_size.default").calls == 7
 
 
+def test_an_op_on_a_subclass_counts_once(traced):
+    assert traced.line("subclass").costs.calls == 2
+
+
 def test_plain_ops_are_not_counted(traced):
     assert traced.line("plain") is None
 
@@ -201,6 +223,13 @@ def test_recurring_misses_name_what_changed(traced):
     assert (shape.op, shape.calls, shape.misses) == ("aten.abs.default", 10, 10)
     assert [str(change) for change in shape.changes] == ["shape of self: [52, 4] to [56, 4]"]
     assert [str(change) for change in value.changes] == ["value of max: 4.0 to 4.5"]
+
+
+def test_an_optimizer_that_loops_is_told_from_one_that_does_not(traced):
+    (advice,) = traced.advice("optimizer loop")
+    assert advice.startswith(f"SGD at my prógram.py:{traced.number('looping')} ")
+    assert "300 ops" in advice
+    assert traced.line("batched").costs.calls == 10
 
 
 def test_the_tables_and_the_split_agree(traced):

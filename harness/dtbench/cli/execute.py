@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dtbench.cli.options import IsModule, Program
-from dtbench.errors import UsageError
+from dtbench.errors import DtbenchError, UsageError
 
 
 def register(app: typer.Typer) -> None:
@@ -28,14 +28,17 @@ def execute(
     script = Script(program, is_module)
     if impl == PLAIN:
         raise UsageError("--impl plain is a floor for scenarios, and dispatches no DTensor op")
-    implementation = load_implementation(impl)
+    implementation, name = load_implementation(impl), implementation_name(impl)
     if reason := implementation.unavailable():
-        raise UsageError(f"{implementation_name(impl)} cannot run here: {reason}")
+        raise UsageError(f"{name} cannot run here: {reason}")
 
     # Unwound last of all, so that the script's threads and exit handlers are covered too.
     at_exit = ExitStack()
     atexit.register(at_exit.close)
-    at_exit.enter_context(implementation.activate())
+    try:
+        at_exit.enter_context(implementation.activate())
+    except Exception as error:
+        raise DtbenchError(f"{name} could not be switched on: {error}") from error
     script.prepare()
     ending = announce(script.run())
     if ending.status < 0:

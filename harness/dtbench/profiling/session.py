@@ -58,6 +58,7 @@ def run_profile(
     for name in export(destination.path, profiles):
         _say(f"wrote {destination.shown / name}")
     destination.finish()
+    _say(f"`dtbench report {destination.shown}` puts them on one page")
     return profiles
 
 

@@ -49,18 +49,19 @@ class Calibration:
         """
         twinned = [probe for probe in self.probes if probe.plain_ns is not None]
         unseen = _by_kind(twinned, lambda p: p.torch_ns - (p.plain_ns or 0) - p.seen_ns)
-        hook_ns = max(0.0, median(p.traced_ns - p.torch_ns - p.bookkeeping_ns for p in twinned))
+        hook_ns = _by_kind(self.probes, lambda p: p.traced_ns - p.torch_ns - p.bookkeeping_ns)
+        usual_ns = median(hook_ns.values())
         slowdown = self._slowdown(record)
 
         def corrected(row: Row) -> Row:
             unseen_ns = round(row.calls * unseen.get(row.kind, 0) * slowdown)
             return replace(row, self_ns=max(0, row.self_ns + unseen_ns))
 
-        hooks_ns = round(hook_ns * slowdown * sum(row.calls for row in record.rows))
+        hooks_ns = sum(row.calls * hook_ns.get(row.kind, usual_ns) for row in record.rows)
         return replace(
             record,
             rows=tuple(map(corrected, record.rows)),
-            bookkeeping_ns=record.bookkeeping_ns + hooks_ns,
+            bookkeeping_ns=record.bookkeeping_ns + max(0, round(hooks_ns * slowdown)),
         )
 
     def saved_ns(self, record: RankRecord) -> float:
@@ -71,7 +72,7 @@ class Calibration:
 
         def of(row: Row) -> float:
             software_ns: float = row.seen_ns
-            if row.moved:
+            if row.communicates:
                 # Time beyond the probe's is spent on data and on other ranks, and stays.
                 moves = max(row.calls, row.redistributions)
                 software_ns = min(software_ns, moves * seen[row.kind] * slowdown)
@@ -89,7 +90,7 @@ class Calibration:
         It is the median over calls, so a first call or a long list does not sway it.
         """
         seen = _by_kind(self.probes, lambda p: p.seen_ns)
-        rows = [row for row in record.rows if seen.get(row.kind) and not row.moved]
+        rows = [row for row in record.rows if seen.get(row.kind) and not row.communicates]
         ratios = sorted((row.seen_ns / row.calls / seen[row.kind], row.calls) for row in rows)
         remaining = sum(row.calls for row in rows) / 2
         for ratio, calls in ratios:

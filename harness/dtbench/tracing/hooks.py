@@ -115,6 +115,8 @@ def _open(op: str, route: Route, frame: FrameType | None) -> Call:
     parent = thread.call
     if parent is not None and not parent.guarded and route is not _WAIT:
         # That op raised in C++, where no hook sees it leave. It counts, without its time.
+        if parent.may_return and parent.op == op and not parent.local_mark_ns:
+            parent.site = None
         parent.entered_ns = parent.started_ns = entered_ns - parent.booked_ns
         recorder.close(parent, entered_ns, -1)
         parent = parent.parent
@@ -147,13 +149,16 @@ def _book(call: Call, mark_ns: int) -> int:
 
 def _on_arrival(find_rule: _Function) -> _Function:
     def arrive(op: Any, tensor_type: type) -> Any:
-        if tensor_type is not DTensor:
+        is_subclass = tensor_type is not DTensor
+        if is_subclass and not issubclass(tensor_type, DTensor):
             return find_rule(op, tensor_type)
         call = _open(op._name, _FUNCTIONAL, _frame().f_back)
+        if is_subclass:
+            call.may_return = True
         rule = find_rule(op, tensor_type)
         if rule is not None:
             return functools.partial(_run_handler, call, rule)
-        handler = _DISPATCHER._custom_op_handlers.get(op)
+        handler = None if is_subclass else _DISPATCHER._custom_op_handlers.get(op)
         return None if handler is None else functools.partial(_run_as_rule, call, handler)
 
     return arrive

@@ -1,5 +1,6 @@
 """Runs the script under the hooks, on the ranks of each kind of world."""
 
+import ctypes
 import os
 import shutil
 import signal
@@ -138,7 +139,7 @@ class _Forked:
         self._ranks_alive = True
 
     def _connect(self) -> Peers:
-        store = dist.FileStore(str(self._scratch / "records"), -1)
+        store = dist.FileStore(str(self._scratch / "records"), -1)  # type: ignore[attr-defined]
         return Peers(store, self._world.size)
 
     def run(self) -> Ending:
@@ -194,6 +195,7 @@ class _Threads:
         self._options = options
         self._world = world
         self._recorders: list[Recorder] = []
+        self._running: set[int] = set()
         self._first_failure = threading.Lock()
         self._ending = Ending.by_exit(0)
 
@@ -203,9 +205,18 @@ class _Threads:
         adopt.describe_world(self._world.size)
         adopt.describe_ranks_by_thread()
         adopt.keep_our_group()
+        signal.signal(signal.SIGINT, self._on_interrupt)
         with suppress(RankError):
             run_on_ranks(self._world, self._on_rank)
         return self._ending
+
+    def _on_interrupt(self, *_: object) -> None:
+        """Only the main thread gets a signal, so the ranks have to be told to stop."""
+        self._first_failure.acquire(blocking=False)  # what they raise from here on is our doing
+        while self._running:
+            thread = ctypes.c_ulong(self._running.pop())
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(SystemExit))
+        raise KeyboardInterrupt
 
     def _on_rank(self, rank: Rank) -> None:
         adopt.describe_thread(rank.index)
@@ -219,7 +230,9 @@ class _Threads:
                 hooks.install(recorder)
                 sys.excepthook = sys.__excepthook__  # every rank's group has added its own prefix
             rank.barrier()
+            self._running.add(threading.get_ident())
             error = self._options.script.run(as_main_module=rank.leads_process)
+            self._running.discard(threading.get_ident())
             if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
                 # `SystemExit` is also how a rank is woken from a collective after a failure.
                 ending = RUNNING if error and self._first_failure.locked() else announce(None)
@@ -238,5 +251,4 @@ class _Threads:
         return [recorder.snapshot(RUNNING) for recorder in list(self._recorders)]
 
     def gather(self, ending: Ending, hurried: Callable[[], bool]) -> list[RankRecord]:
-        self._first_failure.acquire(blocking=False)  # what ranks raise from here on is our doing
         return self.records_so_far()

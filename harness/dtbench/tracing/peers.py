@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
-import torch.distributed as dist
+from torch.distributed import Store  # type: ignore[attr-defined]
 
 from dtbench.store.files import decode
 from dtbench.tracing.records import RankRecord
@@ -23,7 +23,7 @@ _FINISH_WITHIN_S = 300.0
 class Peers:
     """A store that has gone with its launcher raises `RuntimeError`; its records are missing."""
 
-    def __init__(self, store: dist.Store, size: int) -> None:
+    def __init__(self, store: Store, size: int) -> None:
         self._store = store
         self._keys = [f"trace/{rank}" for rank in range(size)]
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import count
+from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
@@ -36,6 +37,7 @@ def _misses(mesh: DeviceMesh) -> list[Probe]:
 def _crossings(mesh: DeviceMesh) -> list[Probe]:
     columns, pending = _dtensor(mesh, Shard(1)), _dtensor(mesh, Partial())
     probes = [Probe(pending.relu), Probe(partial(torch.softmax, columns, 1))]
+    probes += _overlap(pending)
     for convert, source in _conversions(mesh):
         probes.append(Probe(partial(convert, source), _nothing, grad_enabled=False))
         source = source.detach().requires_grad_()
@@ -46,6 +48,17 @@ def _crossings(mesh: DeviceMesh) -> list[Probe]:
 
 GROUPS = (_dispatches, _crossings, _misses)
 """The probes of a group are timed together."""
+
+
+def _overlap(pending: Any) -> list[Probe]:
+    """Start an all-reduce, and then use its result in a plain op."""
+    results: list[torch.Tensor] = []
+    plain = _local()
+
+    def start() -> None:
+        results.append(pending.redistribute(placements=[Replicate()], async_op=True).to_local())
+
+    return [Probe(start, _nothing), Probe(lambda: plain + results.pop(), lambda: plain + plain)]
 
 
 def _ops(make: Callable[[], torch.Tensor]) -> list[Call]:

@@ -36,6 +36,8 @@ class Call:
     backward = grad_enabled = moved = False
     # Set while a Python frame of ours is sure to close the call, should it raise.
     guarded = False
+    # A subclass's `__torch_dispatch__` may send the op again, which is then the one to count.
+    may_return = False
     entered_ns = started_ns = booked_ns = 0
     local_mark_ns = local_ns = planning_ns = redistribution_ns = 0
     misses = redistributions = 0

@@ -62,6 +62,10 @@ class Row:
         return self.seen_ns + self.planning_ns
 
     @property
+    def communicates(self) -> bool:
+        return self.moved or self.route is Route.WAIT
+
+    @property
     def kind(self) -> str:
         """Rows of one kind take the same code in torch, so one probe stands for them."""
         if self.route in DISPATCHES:

@@ -15,6 +15,8 @@ Site = tuple[str, int]
 """A file and a line."""
 
 NOWHERE: Site = (NO_FILE, 0)
+# A mode's or a subclass's, which would otherwise get the blame for every op.
+_INTERCEPTORS = frozenset({"__torch_dispatch__", "__torch_function__"})
 
 
 class _Role(Enum):
@@ -58,10 +60,11 @@ def locate(frame: FrameType | None, forward: Site | None) -> Site | None:
         role = _role(file)
         if role is not _LIBRARY:
             if role is _USER:
-                return file, frame.f_lineno or 0
-            if role is _COMPILER:
+                if frame.f_code.co_name not in _INTERCEPTORS:
+                    return file, frame.f_lineno or 0
+            elif role is _COMPILER:
                 return None
-            if forward is not None:
+            elif forward is not None:
                 return forward
         frame = frame.f_back
     return forward or NOWHERE

@@ -177,5 +177,14 @@ def _warnings(
             )
     elif not all(record.warmed_up for record in records):
         yield f"the warm-up of {warmup} did not end on every rank; there, nothing is left out"
+    calls: Counter[Route] = Counter()
+    for record in records:
+        for row in record.rows:
+            calls[row.route] += row.calls
+    if calls[Route.HANDLER] > sum(calls[route] for route in DISPATCHES) / 2:
+        yield (
+            "most ops ran in custom handlers, whose whole time counts as local compute: "
+            "if the script switches another dispatcher on, trace it without that"
+        )
     if calibration is not None and calibration.failure:
         yield f"no estimate for {circumstances.implementation}: {calibration.failure}"

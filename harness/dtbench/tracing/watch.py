@@ -37,7 +37,7 @@ class Watch:
         for number in _FATAL:
             if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, self._on_signal)
-        os._exit = self._on_exit  # type: ignore[assignment]
+        os._exit = self._on_exit
         os.register_at_fork(after_in_child=self._leave_child_alone)
         threading.Thread(
             target=self._listen, args=(listening,), name="dtbench", daemon=True
@@ -56,7 +56,7 @@ class Watch:
             if self._over and self.signalled is not None:
                 die_by_signal(self.signalled)
 
-    def _on_signal(self, number: int, _frame: object = None) -> None:
+    def _on_signal(self, number: int, _frame: object) -> None:
         self.signalled = number
         self.conclude(Ending.by_signal(number))
 
@@ -71,7 +71,7 @@ class Watch:
             if select.select([pipe], [], [], _TICK_S)[0]:
                 for number in os.read(pipe, 64):
                     if signal.getsignal(number) == self._on_signal:  # else the script handles it
-                        self._on_signal(number)
+                        self._on_signal(number, None)
             else:
                 with self._lock:
                     if not self._begun:
