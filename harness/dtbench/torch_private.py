@@ -1,15 +1,20 @@
 """Every private name of torch that worlds and workers use, for torch 2.9 onwards."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
+from types import FrameType
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.autograd import profiler_legacy
 from torch.distributed.tensor import DTensor, _sharding_prop
 from torch.testing._internal.distributed import fake_pg, multi_threaded_pg
 from torch.utils import _pytree
+
+_COLLECTIVE_SPACES = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor")
 
 
 def fake_store() -> dist.Store:
@@ -58,6 +63,48 @@ def release_threaded_ranks() -> None:
     """Make every rank that waits in a collective raise `SystemExit`."""
     with suppress(RuntimeError):  # it walks a dict that running ranks change; callers repeat it
         multi_threaded_pg.ProcessLocalGroup.exception_handle(None)
+
+
+def import_lazy_modules() -> None:
+    """Import what the first DTensor call would, which takes about a second."""
+    import_module("torch._dynamo")
+
+
+def torch_cache_counts() -> tuple[int, int]:
+    """The hits and misses of torch's plan caches on this thread."""
+    propagator: Any = DTensor._op_dispatcher.sharding_propagator
+    python = propagator.propagate_op_sharding.cache_info()
+    native = getattr(torch._C, "_get_DTensor_sharding_propagator_cache_stats", lambda: (0, 0))()
+    return python.hits + native[0], python.misses + native[1]
+
+
+def is_implicit_redistribution(frame: FrameType) -> bool:
+    """Whether `frame` is torch's dispatcher moving one of an op's arguments."""
+    return (
+        frame.f_code.co_name == "redistribute_local_tensor"
+        and frame.f_back is not None
+        and frame.f_back.f_code.co_name == "redistribute_local_args"
+    )
+
+
+def collectives_of(call: Callable[[], object]) -> list[str]:
+    """Make the call, and name the collectives that this thread issues in it.
+
+    The old profiler is the one that keeps to its thread, and unlike a dispatch mode it does not
+    change the path that an op takes.
+    """
+    with profiler_legacy.profile() as profile:
+        call()
+
+    def issues(event: Any) -> bool:
+        space, _, name = event.name.partition("::")
+        return space in _COLLECTIVE_SPACES and not name.startswith(("wait", "_wrap"))
+
+    def nested(event: Any) -> bool:
+        parent = event.cpu_parent
+        return parent is not None and (issues(parent) or nested(parent))
+
+    return [e.name for e in profile.function_events or () if issues(e) and not nested(e)]
 
 
 def leaves(tree: object) -> list[Any]:

@@ -3,6 +3,7 @@
 A command module imports what does its work inside its function, so that `--help` stays quick.
 """
 
+import io
 import sys
 from importlib import import_module
 
@@ -12,11 +13,14 @@ from dtbench.errors import DtbenchError
 
 # In the order of `--help`. Each module has `register(app)`.
 _COMMAND_MODULES: list[str] = [
+    "run",
+    "listing",
     "compare",
     "gate",
     "profile",
     "trace",
     "execute",
+    "build",
     "report",
 ]
 
@@ -34,6 +38,8 @@ def _build_app() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # under an ASCII locale, as stderr does already
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _build_app()(prog_name="dtbench")
     except DtbenchError as error:

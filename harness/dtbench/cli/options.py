@@ -49,3 +49,18 @@ Program = Annotated[
     typer.Argument(metavar="SCRIPT.py [ARG]...", help="The script, and its own arguments."),
 ]
 IsModule = Annotated[bool, typer.Option("-m", help="Run a module, as `python -m` does.")]
+Timeout = Annotated[
+    float,
+    typer.Option("--timeout", metavar="SECONDS", help="How long one step of a scenario may take."),
+]
+
+
+def reproducing_command(arguments: list[str]) -> tuple[str, ...]:
+    """The command as typed, less the output directory, which a second run could not use."""
+    kept, words = ["dtbench"], iter(arguments)
+    for word in words:
+        if word in ("-o", "--output"):
+            next(words, None)
+        elif not word.startswith(("-o", "--output=")):
+            kept.append(word)
+    return tuple(kept)

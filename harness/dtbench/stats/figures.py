@@ -39,6 +39,11 @@ def single_calls(cell: Cell) -> Histogram | None:
     return Histogram.pooled(histograms) if histograms else None
 
 
+def rank_means_ns(cell: Cell) -> list[float]:
+    by_rank = zip(*(sample.rank_means_ns for sample in cell.samples), strict=False)
+    return [statistics.fmean(rounds) for rounds in by_rank]
+
+
 def difference(cell: Cell | None, other: Cell | None) -> Estimate | None:
     """What `cell` costs above `other`, paired by turn."""
     shared = _shared_rounds(cell, other).values()

@@ -148,6 +148,8 @@ class Manifest:
     interpreters: tuple[Interpreter, ...] = ()
     contestants: tuple[Contestant, ...] = ()
     worlds: tuple[World, ...] = ()
+    # Under `env`, the number of each rank's host.
+    rank_hosts: tuple[int, ...] = ()
     scenarios: tuple[ScenarioInfo, ...] = ()
     outcomes: tuple[Outcome, ...] = ()
     # What belongs to no cell, such as a plug-in that could not be imported.

@@ -33,6 +33,11 @@ class World:
         return "/".join(parts)
 
     @property
+    def live_ranks(self) -> int:
+        """Those that really run."""
+        return 1 if self.kind == "fake" else self.size
+
+    @property
     def values_are_right(self) -> bool:
         return self.kind != "fake" and self.device != "meta"
 

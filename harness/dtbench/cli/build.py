@@ -1,0 +1,35 @@
+"""`dtbench build`."""
+
+import typer
+
+from dtbench.cli import options as shared
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(build)
+
+
+def build(impl: shared.Implementations = None) -> None:
+    """Compile now what implementations would compile on first use, as for a container image."""
+    from dtbench.errors import Exit, UsageError
+    from dtbench.plugins import parse_implementations, require_installed
+    from dtbench.terminal import say, say_failures
+    from dtbench.workers.pool import Pool
+    from dtbench.workers.survey import Survey
+
+    named = parse_implementations(impl or ())
+    require_installed(named)
+    with Pool() as pool:
+        survey = Survey(pool)
+        found = (survey.offer(s, named=bool(named)) for s in named or survey.implementations())
+        offers = [offer for offer in found if offer and offer.builds and (named or offer.default)]
+        for offer in offers:
+            name = offer.contestant.implementation
+            if offer.unavailable:
+                raise UsageError(f"cannot build {name}: {offer.unavailable}")
+            if (message := survey.build(offer)) is not None:
+                print(f"{name}: {message}")
+    if not offers and not survey.failures:
+        say("there is nothing to build")
+    say_failures(("failed", failure) for failure in survey.failures)
+    raise typer.Exit(Exit.BROKEN if survey.failures else Exit.OK)

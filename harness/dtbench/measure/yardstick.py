@@ -1,0 +1,44 @@
+"""A fixed workload that shows how fast the machine is at this moment.
+
+It does what dispatch does: calls, attribute reads, small objects, hashing and look-ups. It uses no
+torch, so that a slower torch cannot pass for a slower machine. Runs are compared through it, so
+any change to the work needs a new `VERSION`.
+"""
+
+import time
+from itertools import repeat
+
+VERSION = 1
+
+
+class _Spec:
+    __slots__ = ("shape", "tag")
+
+    def __init__(self, shape: tuple[int, ...], tag: str) -> None:
+        self.shape = shape
+        self.tag = tag
+
+    def key(self) -> tuple[object, ...]:
+        return (self.tag, self.shape, len(self.shape))
+
+
+_SPECS = [_Spec((8, n, n + 1), f"op{n % 7}") for n in range(32)]
+_PLANS = {spec.key(): spec for spec in _SPECS}
+
+
+def _work() -> list[_Spec]:
+    results = []
+    for spec in _SPECS:
+        plan = _PLANS[spec.key()]
+        if isinstance(plan, _Spec):
+            results.append(_Spec(tuple(sorted(size * 2 for size in plan.shape)), plan.tag))
+    return results
+
+
+def time_ns(seat: object, loops: int) -> float:
+    """Of one unit of the work."""
+    _work()
+    start_ns = time.perf_counter_ns()
+    for _ in repeat(None, loops):
+        _work()
+    return (time.perf_counter_ns() - start_ns) / loops
