@@ -25,7 +25,9 @@ class UsageError(DtbenchError):
     exit_status = Exit.USAGE
 
 
-def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:
+def unknown_name(
+    what: str, name: str, known: Iterable[str], otherwise: str = "`dtbench list` shows them"
+) -> UsageError:
     """The error for a name that is not among `known`, with the nearest one or the choices."""
     names = sorted(set(known))
     by_lower = {each.lower(): each for each in names}
@@ -34,5 +36,5 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:
     elif 0 < len(names) <= 20:
         advice = f"choose from {', '.join(names)}"
     else:
-        advice = "`dtbench list` shows them"
+        advice = otherwise
     return UsageError(f"unknown {what} {name!r}: {advice}")

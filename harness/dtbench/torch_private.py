@@ -1,8 +1,9 @@
-"""Every private name of torch that worlds and workers use, for torch 2.9 onwards."""
+"""Every private name of torch that worlds, workers and checks use, for torch 2.9 onwards."""
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from importlib import import_module
 from types import FrameType
 from typing import Any
@@ -10,11 +11,14 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.autograd import profiler_legacy
+from torch.distributed import _functional_collectives
 from torch.distributed.tensor import DTensor, _sharding_prop
 from torch.testing._internal.distributed import fake_pg, multi_threaded_pg
-from torch.utils import _pytree
+from torch.utils import _python_dispatch, _pytree
 
 _COLLECTIVE_SPACES = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor")
+_HOOKING = threading.Lock()
+_LISTENERS: dict[int | None, list[str]] = {}
 
 
 def fake_store() -> dist.Store:
@@ -130,3 +134,92 @@ def clear_torch_caches() -> None:
     ):
         if clear := getattr(owner, name, None):
             clear()
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    return torch._C._storage_id(tensor)
+
+
+def local_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The plain tensor inside, once any collective that writes it has ended. It runs no op."""
+    if isinstance(tensor, DTensor):
+        tensor = tensor._local_tensor
+    if isinstance(tensor, _functional_collectives.AsyncCollectiveTensor):
+        tensor = tensor.trigger_wait()
+    return tensor
+
+
+def spec_meta(tensor: DTensor) -> torch.Tensor:
+    """A meta tensor with the shape, strides and dtype that the spec states."""
+    meta: Any = tensor._spec.tensor_meta
+    return torch.empty_strided(meta.shape, meta.stride, dtype=meta.dtype, device="meta")
+
+
+def op_database() -> list[Any]:
+    """Importing it takes seconds."""
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return op_db
+
+
+def ops_called_by(call: Callable[[], object]) -> list[Any]:
+    ops = []
+
+    class Recorder(_python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(
+            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            ops.append(op)
+            return op(*args, **(kwargs or {}))
+
+    with Recorder():
+        call()
+    return ops
+
+
+@contextmanager
+def collectives_issued(world_kind: str) -> Iterator[list[str]]:
+    """Name this rank's collectives as its process groups get them.
+
+    This leaves a hook in the process, so it is not for one that is timed. In return it needs no
+    profiler, which a dispatcher may notice and then take another path.
+    """
+    threaded = world_kind == "threads"
+    with _HOOKING:
+        _hook_collectives(threaded)
+    # Where a rank is a process, autograd may issue its collectives from another thread.
+    listener = threading.get_ident() if threaded else None
+    try:
+        yield _LISTENERS.setdefault(listener, [])
+    finally:
+        del _LISTENERS[listener]
+
+
+@cache
+def _hook_collectives(threaded: bool) -> object:
+    """Returns what must stay alive for the hook to last."""
+    if threaded:  # its groups are Python objects, which no op of the dispatcher stands before
+        collective: Any = multi_threaded_pg.Collective
+        join = collective.join
+
+        def note_and_join(self: Any, *args: Any) -> Any:
+            _LISTENERS.get(threading.get_ident(), []).append(type(self._collective).__name__)
+            return join(self, *args)
+
+        collective.join = note_and_join
+        return None
+    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+
+    def note_and_call(name: str, keys: Any, *args: Any, **kwargs: Any) -> Any:
+        _LISTENERS.get(None, []).append(name.strip("_"))
+        return getattr(torch.ops.c10d, name).default.redispatch(keys & below, *args, **kwargs)
+
+    library = torch.library.Library("c10d", "IMPL")
+    for space, _, name in (op.partition("::") for op in torch._C._dispatch_get_all_op_names()):
+        if space == "c10d" and "barrier" not in name:
+            library.impl(name, partial(note_and_call, name), "BackendSelect", with_keyset=True)
+    return library

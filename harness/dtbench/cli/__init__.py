@@ -15,6 +15,7 @@ from dtbench.errors import DtbenchError
 _COMMAND_MODULES: list[str] = [
     "run",
     "listing",
+    "check",
     "compare",
     "gate",
     "profile",

@@ -23,7 +23,7 @@ class Crew:
             pool.wait_until_ready()  # an import must not run beside a measurement
         self._pools = pools
         self._limit_s = limit_s
-        self._core = _idlest_core()
+        self._core = idlest_core()
         self._workers: dict[tuple[str, World], Worker] = {}
         self.bystander = Worker(pools[0], core=self._core)
 
@@ -54,7 +54,7 @@ def checking_world(world: World) -> World | None:
     return World(kind, math.prod(mesh), tuple(mesh), world.device)
 
 
-def _idlest_core() -> int | None:
+def idlest_core() -> int | None:
     if not hasattr(os, "sched_getaffinity"):
         return None
     busy = dict(enumerate(psutil.cpu_percent(_LOOK_S, percpu=True)))

@@ -35,14 +35,14 @@ class Plan:
     warnings: tuple[str, ...]
 
 
-def make_plan(options: RunOptions, pools: Sequence[Pool]) -> Plan:
+def make_plan(options: RunOptions, pools: Sequence[Pool], *, with_scenarios: bool = True) -> Plan:
     surveys = [Survey(pool, options.timeout_s) for pool in pools]
     found = [survey.interpreter(options.worlds[0].device) for survey in surveys]
     labels = _labels(options.pythons, found)
     interpreters = tuple(replace(i, label=label) for i, label in zip(found, labels, strict=True))
     # An older torch may not even import a file of scenarios.
     newest = max(range(len(found)), key=lambda index: release(found[index].torch))
-    scenarios = surveys[newest].select(options.targets, options.tags)
+    scenarios = surveys[newest].select(options.targets, options.tags) if with_scenarios else []
 
     offers = [_offers(survey, options.implementations) for survey in surveys]
     if not any(survey.failures for survey in surveys):

@@ -8,7 +8,7 @@ from torch.distributed.tensor import DTensor
 
 from dtbench import torch_private
 from dtbench.measure.stage import find_scenario
-from dtbench.scenarios.context import Context, Placements
+from dtbench.scenarios.context import RecordingContext
 from dtbench.scenarios.definition import Scenario, Way
 from dtbench.store.model import Status
 from dtbench.workers.seat import Seat
@@ -17,17 +17,6 @@ _CALLS = ("first call", "second call")  # a cold one and a warm one
 
 # What was seen, by a label such as "result 1 of the first call".
 _Seen = dict[str, Any]
-
-
-class _Remembering(Context):
-    inputs: tuple[torch.Tensor, ...] = ()
-
-    def distribute(
-        self, full: torch.Tensor, *placements: Placements, requires_grad: bool = False
-    ) -> torch.Tensor:
-        tensor = super().distribute(full, *placements, requires_grad=requires_grad)
-        self.inputs += (tensor,)
-        return tensor
 
 
 def verify(seat: Seat, source: str, name: str) -> tuple[Status, str]:
@@ -51,7 +40,7 @@ def verify(seat: Seat, source: str, name: str) -> tuple[Status, str]:
 
 
 def _observe(seat: Seat, scenario: Scenario, way: Way) -> _Seen:
-    ctx = _Remembering(seat.rank, way)
+    ctx = RecordingContext(seat.rank, way)
     call = scenario.set_up(ctx)
     seen = {}
     for which in _CALLS:

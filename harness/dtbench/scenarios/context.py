@@ -106,6 +106,19 @@ class Context:
         )
 
 
+class RecordingContext(Context):
+    """Remembers the tensors that it hands out, which are the call's inputs."""
+
+    inputs: tuple[torch.Tensor, ...] = ()
+
+    def distribute(
+        self, full: torch.Tensor, *placements: Placements, requires_grad: bool = False
+    ) -> torch.Tensor:
+        tensor = super().distribute(full, *placements, requires_grad=requires_grad)
+        self.inputs += (tensor,)
+        return tensor
+
+
 def shard_of(full: torch.Tensor, mesh: DeviceMesh, layout: Sequence[Placement]) -> torch.Tensor:
     """This rank's part, cut without DTensor so that no dispatcher makes its own inputs."""
     coordinate = mesh.get_coordinate()

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from dtbench.errors import UsageError
 from dtbench.store.model import Kind
@@ -39,6 +40,11 @@ class Destination:
             self._writer.path = into.absolute()
         self.shown = into
         self.path = into.absolute()
+
+    def describe(self, **fields: Any) -> None:
+        """Set fields of a new run's manifest. A run that is added to keeps its own."""
+        if self._writer is not None:
+            self._writer.save(replace(self._writer.manifest, **fields))
 
     def finish(self) -> None:
         if self._writer is not None:

@@ -20,7 +20,7 @@ class ParentsPackages:
 
 
 if __name__ == "__main__":
-    parent, channel, folders = sys.argv[1:]
+    parent, channel, folders, *preload = sys.argv[1:]
     sys.meta_path.insert(0, ParentsPackages(json.loads(folders)))
     import_module("dtbench.lifetime").die_with_parent(int(parent))
-    import_module("dtbench.workers.server").serve(int(channel))
+    import_module("dtbench.workers.server").serve(int(channel), preload)

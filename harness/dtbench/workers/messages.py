@@ -17,6 +17,7 @@ class Launch:
     prefix: tuple[str, ...] = ()  # a program to run it under
     environment: dict[str, str] = field(default_factory=dict)
     slowdown: float = 1.0  # what `prefix` does to its speed, and so to every time limit
+    preload: tuple[str, ...] = ()  # modules to import once, and not in every worker
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Pool:
         arguments = [str(os.getpid()), str(theirs.fileno()), json.dumps(_lent_packages())]
         try:
             self._process = subprocess.Popen(
-                [*launch.prefix, python, "-P", str(boot), *arguments],
+                [*launch.prefix, python, "-P", str(boot), *arguments, *launch.preload],
                 pass_fds=[theirs.fileno()],
                 # One thread: a fork keeps no others, and tiny ops need none.
                 env={**os.environ, "OMP_NUM_THREADS": "1", **launch.environment},

@@ -8,7 +8,9 @@ import socket
 import sys
 import traceback
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 
 from dtbench.failures import describe_exception
@@ -16,10 +18,10 @@ from dtbench.lifetime import die_with_parent
 from dtbench.workers.messages import Fork, Reap
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, preload: Sequence[str]) -> None:
     channel = Connection(descriptor)
     try:
-        _import_everything()
+        _import_everything(preload)
     except Exception as error:
         channel.send(describe_exception(error))
         return
@@ -39,7 +41,7 @@ def serve(descriptor: int) -> None:
     os._exit(0)  # taking torch down in good order costs half a second
 
 
-def _import_everything() -> None:
+def _import_everything(preload: Sequence[str]) -> None:
     # Every rank of every worker would repeat each warning.
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
@@ -49,6 +51,8 @@ def _import_everything() -> None:
     from dtbench.workers import seat  # noqa: F401
 
     torch_private.import_lazy_modules()
+    for name in preload:
+        import_module(name)
     # A collection would otherwise walk torch's objects, and copy their pages into each worker.
     gc.freeze()
     gc.enable()

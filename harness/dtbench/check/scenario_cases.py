@@ -1,0 +1,49 @@
+"""What the ranks do for a scenario: call it cold, warm on other values, and once more on those."""
+
+import torch
+
+from dtbench.check.effects import perform, perform_reference
+from dtbench.check.evidence import Evidence
+from dtbench.check.trial import COLD, REPEATED, WARM, Oracle, Trial, on_any_rank
+from dtbench.check.values import value_fault
+from dtbench.measure.stage import find_scenario
+from dtbench.scenarios.context import RecordingContext
+from dtbench.scenarios.definition import Call, Scenario, Way
+from dtbench.workers.seat import Seat
+from dtbench.worlds.rank import Rank
+
+
+def check_scenario(seat: Seat, source: str, name: str) -> Evidence | None:
+    """None if the scenario is not meant for this implementation."""
+    scenario = find_scenario(source, name)
+    if not scenario.applies_to(seat.name):
+        return None
+    has_reference = Way.FULL in scenario.set_ups
+    twin = scenario.set_ups.get(Way.FULL) is scenario.set_ups[Way.DTENSOR]
+    deterministic = has_reference and _reference_repeats(scenario, seat.rank)
+    trial = Trial(seat.rank, seat.implementation)
+
+    def steps() -> None:
+        for seed, phases in enumerate([(COLD,), (WARM, REPEATED)]):
+            subject = _set_up(scenario, seat.rank, Way.DTENSOR, seed)
+            reference = _set_up(scenario, seat.rank, Way.FULL, seed) if has_reference else None
+            for phase in phases:
+                effects = reference and perform_reference(*reference)
+                oracle = effects and Oracle(effects, twin, deterministic, scenario.tolerance)
+                if phase == COLD:
+                    trial.clear_caches()
+                trial.examine(phase, *subject, oracle)
+
+    return trial.conduct(steps)
+
+
+def _reference_repeats(scenario: Scenario, rank: Rank) -> bool:
+    """One that disagrees with itself is random, and no oracle for values."""
+    first, second = (perform(*_set_up(scenario, rank, Way.FULL, 0)).everything for _ in range(2))
+    faults = [value_fault(key, first[key], second.get(key), scenario.tolerance) for key in first]
+    return not on_any_rank(any(faults))
+
+
+def _set_up(scenario: Scenario, rank: Rank, way: Way, seed: int) -> tuple[Call, list[torch.Tensor]]:
+    context = RecordingContext(rank, way, seed)
+    return scenario.set_up(context), list(context.inputs)
