@@ -16,6 +16,7 @@ _COMMAND_MODULES: list[str] = [
     "run",
     "listing",
     "check",
+    "ladder",
     "compare",
     "gate",
     "profile",

@@ -31,6 +31,7 @@ Mesh = Annotated[
     str | None, typer.Option("--mesh", metavar="SHAPE", help="The mesh's shape, such as 2x2.")
 ]
 Device = Annotated[str, typer.Option("--device", metavar="DEVICE", help="cpu, meta or cuda.")]
+Metric = Annotated[str, typer.Option("--metric", metavar="METRIC", help="time or instructions.")]
 Rounds = Annotated[
     int | None, typer.Option("--rounds", metavar="N", help="Rounds of fresh processes.")
 ]
@@ -39,6 +40,7 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="DIR", help="A new directory; by default in results/."),
 ]
+Report = Annotated[bool, typer.Option(help="Write an HTML report in reports/.")]
 TableFormat = Annotated[Format, typer.Option("--format", help="How to print the table.")]
 Into = Annotated[
     Path | None,

@@ -1,12 +1,17 @@
 """`dtbench run`."""
 
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dtbench.cli import options as shared
-from dtbench.tables import Format
+from dtbench.tables import Format, Table, print_table
+
+if TYPE_CHECKING:
+    from dtbench.measure.options import RunOptions
+    from dtbench.store.model import Run
 
 
 def register(app: typer.Typer) -> None:
@@ -20,9 +25,7 @@ def run(
     world: shared.Worlds = None,
     mesh: shared.Mesh = None,
     device: shared.Device = "cpu",
-    metric: Annotated[
-        str, typer.Option("--metric", metavar="METRIC", help="time or instructions.")
-    ] = "time",
+    metric: shared.Metric = "time",
     python: Annotated[
         list[str] | None,
         typer.Option(metavar="PATH", help="Measure in this environment. Repeatable."),
@@ -32,15 +35,11 @@ def run(
     timeout: shared.Timeout = 60,
     output: shared.Output = None,
     format: shared.TableFormat = Format.TABLE,
-    report: Annotated[bool, typer.Option(help="Write an HTML report in reports/.")] = True,
+    report: shared.Report = True,
 ) -> None:
     """Measure scenarios under each implementation, by default in threads:4 and fake:4."""
-    from dtbench.measure.execute import execute
     from dtbench.measure.options import RunOptions, find_python, parse_specs, parse_worlds
-    from dtbench.measure.table import exit_status, faults, run_table
-    from dtbench.tables import print_table
-    from dtbench.terminal import say, say_failures
-    from dtbench.workers import relay
+    from dtbench.measure.table import run_table
 
     options = RunOptions(
         command=shared.reproducing_command(sys.argv[1:]),
@@ -55,11 +54,23 @@ def run(
         timeout_s=timeout,
         output=output,
     )
+    measure_and_show(options, run_table, format, report)
+
+
+def measure_and_show(
+    options: "RunOptions", tabulate: Callable[["Run"], Table], format: Format, report: bool
+) -> None:
+    """Make the run, print its table, write its report, and exit with its status."""
+    from dtbench.measure.execute import execute
+    from dtbench.measure.table import exit_status, faults
+    from dtbench.terminal import say, say_failures
+    from dtbench.workers import relay
+
     if relay.is_follower(options.worlds):
         return relay.follow()
     with relay.leading(options.worlds):
         finished = execute(options)
-    print_table(run_table(finished), format)
+    print_table(tabulate(finished), format)
     say_failures(faults(finished))
     say(f"results: {finished.path}")
     if report:

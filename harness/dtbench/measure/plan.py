@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dtbench.errors import DtbenchError, UsageError, unknown_name
+from dtbench.ladder.selection import select_scenarios, select_steps
 from dtbench.measure.options import RunOptions
 from dtbench.plugins import split_file
-from dtbench.store.model import Contestant, Failure, Interpreter, ScenarioInfo
+from dtbench.store.model import Contestant, Failure, Interpreter, Kind, ScenarioInfo
 from dtbench.workers.messages import Offer
 from dtbench.workers.pool import Pool
 from dtbench.workers.survey import Survey
@@ -42,7 +43,13 @@ def make_plan(options: RunOptions, pools: Sequence[Pool], *, with_scenarios: boo
     interpreters = tuple(replace(i, label=label) for i, label in zip(found, labels, strict=True))
     # An older torch may not even import a file of scenarios.
     newest = max(range(len(found)), key=lambda index: release(found[index].torch))
-    scenarios = surveys[newest].select(options.targets, options.tags) if with_scenarios else []
+    scenarios: list[tuple[str, ScenarioInfo]] = []
+    if options.kind is Kind.LADDER:
+        steps = select_steps(surveys[newest], options.implementations)
+        options = replace(options, implementations=steps)
+        scenarios = select_scenarios(surveys[newest], options.targets, options.tags)
+    elif with_scenarios:
+        scenarios = surveys[newest].select(options.targets, options.tags)
 
     offers = [_offers(survey, options.implementations) for survey in surveys]
     if not any(survey.failures for survey in surveys):

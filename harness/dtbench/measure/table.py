@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from dtbench.baselines import PLAIN, TORCH
+from dtbench.baselines import PLAIN
 from dtbench.errors import Exit
 from dtbench.stats import figures
 from dtbench.stats.intervals import Estimate
@@ -13,7 +13,6 @@ from dtbench.tables import Column, Table
 from dtbench.units import format_cost, format_ns, format_ratio, significant
 
 _COUNTS = ("dispatches", "misses", "fallbacks", "redistributions", "collectives")
-_FAULTS = (Status.WRONG, Status.FAILED)
 
 
 def exit_status(run: Run) -> Exit:
@@ -27,7 +26,7 @@ def faults(run: Run) -> Iterator[tuple[str, Failure]]:
     for failure in run.manifest.failures:
         yield "failed", failure
     for cell in run.cells:
-        if cell.status in _FAULTS and cell.failure:
+        if cell.status.faulty and cell.failure:
             scenario, world, contestant = cell.key
             yield f"{cell.status}: {scenario}, {contestant}, {world}", cell.failure
 
@@ -77,7 +76,7 @@ def _row(run: Run, cell: Cell, unit: str) -> dict[str, Any]:
     synced = figures.mean(cell, lambda sample: sample.synced_ns)
     calls = figures.single_calls(cell)
     overhead = None if name == PLAIN else figures.difference(cell, run.beside(cell, PLAIN))
-    speed_up = None if name == PLAIN else figures.speed_up(cell, _baseline(run, cell))
+    speed_up = None if name == PLAIN else figures.speed_up(cell, figures.baseline(run, cell))
     ranks = figures.rank_means_ns(cell)
     return {
         "world": world,
@@ -105,14 +104,6 @@ def _row(run: Run, cell: Cell, unit: str) -> dict[str, Any]:
     }
 
 
-def _baseline(run: Run, cell: Cell) -> Cell | None:
-    """`torch` in the same environment; for `torch` itself, that of the first environment."""
-    if cell.contestant.implementation != TORCH:
-        return run.beside(cell, TORCH)
-    first = next(c for c in run.manifest.contestants if c.implementation == TORCH)
-    return None if first == cell.contestant else run.cell(*cell.key[:2], first.name)
-
-
 def _interval(estimate: Estimate | None) -> str | None:
     if estimate is None or estimate.low is None or estimate.high is None:
         return None
@@ -128,7 +119,7 @@ def _ranks(means_ns: list[float]) -> str | None:
 
 
 def _note(cell: Cell) -> str | None:
-    if cell.status in _FAULTS:
+    if cell.status.faulty:
         return cell.status.upper()
     return None if cell.status is Status.OK else cell.status.value
 

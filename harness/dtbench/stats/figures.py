@@ -6,6 +6,7 @@ Each is None where the run lacks what it takes: the cell was not timed, say, or 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 
+from dtbench.baselines import TORCH
 from dtbench.stats.intervals import (
     Estimate,
     LogRatio,
@@ -15,7 +16,7 @@ from dtbench.stats.intervals import (
     round_logs,
 )
 from dtbench.store.histogram import Histogram
-from dtbench.store.model import Cell, Sample
+from dtbench.store.model import Cell, Run, Sample
 
 Pair = tuple[Cell, Cell]
 
@@ -61,8 +62,16 @@ def ratio(pairs: Iterable[tuple[Cell | None, Cell | None]]) -> LogRatio | None:
     return log_ratio(logs) if logs else None
 
 
-def speed_up(cell: Cell | None, baseline: Cell | None) -> Estimate | None:
-    found = ratio([(baseline, cell)])
+def baseline(run: Run, cell: Cell) -> Cell | None:
+    """`torch` in the same environment; for `torch` itself, that of the first environment."""
+    if cell.contestant.implementation != TORCH:
+        return run.beside(cell, TORCH)
+    first = next(c for c in run.manifest.contestants if c.implementation == TORCH)
+    return None if first == cell.contestant else run.cell(*cell.key[:2], first.name)
+
+
+def speed_up(cell: Cell | None, over: Cell | None) -> Estimate | None:
+    found = ratio([(over, cell)])
     return found.estimate() if found else None
 
 

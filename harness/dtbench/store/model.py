@@ -41,6 +41,10 @@ class Status(StrEnum):
     def timed(self) -> bool:
         return self in (Status.OK, Status.UNCHECKED)
 
+    @property
+    def faulty(self) -> bool:
+        return self in (Status.WRONG, Status.FAILED)
+
 
 @dataclass(frozen=True)
 class Interpreter:

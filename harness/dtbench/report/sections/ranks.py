@@ -9,6 +9,7 @@ from dtbench.report.blocks import Block, Entry, Notes, Section, Table
 from dtbench.report.charts import Mark, Row, RowChart, whisker
 from dtbench.report.text import counted, ratio_entry, ratio_tick, with_interval
 from dtbench.report.view import View, grouped, tabs_by_world
+from dtbench.stats import figures
 from dtbench.stats.intervals import LogRatio, log_ratio
 from dtbench.store.histogram import Histogram
 from dtbench.store.model import Cell
@@ -59,13 +60,15 @@ def _panel(view: View, cells: list[Cell]) -> list[Block]:
     lags = list(enumerate(_lags(cells)))
     if len(lags) > _MOST_COLUMNS:
         lags.sort(key=lambda each: -each[1].mean)
+    hosts = view.run.manifest.rank_hosts
     rows, stragglers = [], []
     for rank, lag in lags:
         ratio, late = lag.estimate(), _straggles(cells[0], lag)
         figure = with_interval(ratio, format_ratio)
         marks = [Mark("bar", "alarm" if late else "quiet", 0, ratio.value, figure), *whisker(ratio)]
         label = f"rank {rank}, straggler" if late else f"rank {rank}"
-        rows.append(Row(label, marks, format_ratio(ratio.value)))
+        host = f"host {hosts[rank]}" if len(set(hosts)) > 1 and rank < len(hosts) else ""
+        rows.append(Row(label, marks, format_ratio(ratio.value), host))
         if late:
             stragglers.append(f"Rank {rank} takes {figure} the median rank's time.")
     caption = f"A geometric mean over {counted(len(cells), 'measurement')}."
@@ -98,7 +101,7 @@ def _table(view: View, cells: list[Cell]) -> Table:
 
 
 def _rank_entry(cell: Cell, rank: int) -> Entry:
-    mean = statistics.fmean(sample.rank_means_ns[rank] for sample in cell.samples)
+    mean = figures.rank_means_ns(cell)[rank]
     calls = [sample.rank_calls[rank] for sample in cell.samples if rank < len(sample.rank_calls)]
     p99 = format_ns(Histogram.pooled(calls).quantile_ns(0.99)) if calls else ""
     return Entry(format_ns(mean), mean, p99)

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from dtbench.baselines import PLAIN, TORCH
+from dtbench.baselines import PLAIN
+from dtbench.measure.table import faults
 from dtbench.report.axis import log_axis
 from dtbench.report.blocks import Block, Code, Entry, Section, Table, Tabs
 from dtbench.report.charts import Row, RowChart, dot, whisker
@@ -12,7 +13,7 @@ from dtbench.stats import figures
 from dtbench.store.model import Cell, Status
 from dtbench.units import format_ns
 
-_FAULTS = (Status.WRONG, Status.FAILED)
+_LONGEST_SUMMARY = 200
 _COLUMNS = ("Mean", "Speed-up", "Above plain", "p50", "p99", "Cold", "Status")
 
 
@@ -30,6 +31,8 @@ def section(view: View) -> Section:
         "Speed-ups are over torch, and like the cost above plain they are paired: both sides took "
         "turns on the same cores. Small figures are 95% intervals across rounds of fresh processes."
     )
+    if len(view.run.manifest.interpreters) > 1:
+        intro += " Each is held against its own environment's torch, and torch against the first."
     if any(cell.world.kind == "threads" for cell in view.timed):
         intro += " In a threads world, p50 and p99 include waiting for the other ranks."
     return Section("results", "Results", intro, [Tabs(panels)])
@@ -37,13 +40,8 @@ def section(view: View) -> Section:
 
 def problems(view: View) -> Section | None:
     blocks = [
-        Code(
-            "\n\n".join(filter(None, [str(cell.failure or ""), _traceback(cell)])),
-            f"{cell.status.capitalize()}: {cell.scenario.name} under {cell.contestant.name} "
-            f"in {cell.world.name}",
-        )
-        for cell in view.run.cells
-        if cell.status in _FAULTS
+        Code(f"{failure}\n\n{failure.traceback}", f"{heading}: {failure}"[:_LONGEST_SUMMARY])
+        for heading, failure in faults(view.run)
     ]
     intro = "These were not timed, and count in no figure on this page."
     return Section("problems", "Problems", intro, blocks) if blocks else None
@@ -79,25 +77,17 @@ def cost_chart(view: View, cells: list[Cell]) -> RowChart:
     return RowChart(title, log_axis(means, view.unit.tick), rows, view.legend(cells), shown_rows=20)
 
 
-def _traceback(cell: Cell) -> str:
-    return cell.failure.traceback if cell.failure else ""
-
-
 def _figures(view: View, cell: Cell) -> list[Entry]:
-    def beside(baseline: str) -> Cell | None:
-        return (
-            None if cell.contestant.implementation == baseline else view.run.beside(cell, baseline)
-        )
-
+    floor = None if cell.contestant.implementation == PLAIN else view.run.beside(cell, PLAIN)
     calls = figures.single_calls(cell)
     tails = [calls.quantile_ns(share) if calls else None for share in (0.5, 0.99)]
-    speed_up = figures.speed_up(cell, beside(TORCH))
+    speed_up = figures.speed_up(cell, figures.baseline(view.run, cell))
     reason = cell.failure.message if cell.failure and cell.status is Status.UNSUPPORTED else ""
-    status = Entry(cell.status, None, reason, "bad" if cell.status in _FAULTS else "muted")
+    status = Entry(cell.status, None, reason, "bad" if cell.status.faulty else "muted")
     return [
         cost_entry(figures.mean(cell), view.unit.show),
         ratio_entry(speed_up, "strong"),
-        cost_entry(figures.difference(cell, beside(PLAIN)), view.unit.show),
+        cost_entry(figures.difference(cell, floor), view.unit.show),
         *(number_entry(time_ns, format_ns) for time_ns in (*tails, figures.cold_ns(cell))),
         BLANK if cell.status is Status.OK else status,
     ]
