@@ -1,0 +1,18 @@
+"""What the conformance tests share: worlds, inputs, and the comparison with two oracles."""
+
+from conformance.kit.inputs import Make
+from conformance.kit.oracle import assert_matches, conforms, on_ranks, table
+from conformance.kit.ranks import collectives, counted, fake_mesh, once, run_ranks
+
+__all__ = [
+    "Make",
+    "assert_matches",
+    "collectives",
+    "conforms",
+    "counted",
+    "fake_mesh",
+    "on_ranks",
+    "once",
+    "run_ranks",
+    "table",
+]

@@ -1,0 +1,77 @@
+"""Twenty training steps of a small transformer give the same bits as with torch's DTensor."""
+
+import functools
+
+import torch
+import torch.nn.functional as F
+from torch.distributed.tensor import DTensor
+
+import dtdispatch
+from conformance.kit import collectives, counted, run_ranks, table
+from dtbench_scenarios._llama import with_dtensor
+from dtbench_scenarios._llama.model import Transformer, random_tokens
+
+STEPS = 20
+WARM_AFTER = 2
+
+
+def tensor_parallel(model, mesh):
+    with_dtensor.split_for_training(model, mesh)
+    return 0
+
+
+def fsdp(model, mesh):
+    with_dtensor.shard_fully(model, mesh)
+    return mesh.get_local_rank()
+
+
+def both(model, mesh):
+    with_dtensor.split_for_training(model, mesh["y"])
+    with_dtensor.shard_fully(model, mesh["x"])
+    return mesh.get_local_rank("x")
+
+
+def train(parallelize, mesh):
+    """``parallelize`` spreads the model, and returns which share of the data is this rank's."""
+    model = Transformer(layers=1)
+    share = parallelize(model, mesh)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2, foreach=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
+    tokens = random_tokens(8, 9).chunk(4)[share]
+
+    def step():
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0, foreach=True)
+        optimizer.step()
+        schedule.step()
+        return loss.item()
+
+    with collectives() as log:
+        losses = [step() for _ in range(WARM_AFTER)]
+        with counted() as counts:
+            losses += [step() for _ in range(WARM_AFTER, STEPS)]
+    assert all(isinstance(weight, DTensor) for weight in model.parameters())
+    weights = {name: w.detach().to_local() for name, w in model.named_parameters()}
+    return losses, weights, [(c.kind, c.tensors) for c in log], counts
+
+
+@functools.cache
+def trained_by_torch(parallelize, shape):
+    return run_ranks(functools.partial(train, parallelize), shape)
+
+
+@table("setup", tp=(tensor_parallel, (2,)), fsdp=(fsdp, (2,)), both=(both, (2, 2)))
+def test_training_gives_torchs_bits_and_collectives_from_a_settled_cache(dispatcher, setup):
+    parallelize, shape = setup
+    expected = trained_by_torch(parallelize, shape)
+    with dtdispatch.use(dispatcher):
+        ranks = run_ranks(functools.partial(train, parallelize), shape)
+    for (losses, weights, log, counts), with_torch in zip(ranks, expected, strict=True):
+        torch_losses, torch_weights, torch_log, _ = with_torch
+        assert losses[-1] < losses[0] / 2
+        assert losses == torch_losses
+        torch.testing.assert_close(weights, torch_weights, rtol=0, atol=0)
+        assert log == torch_log
+        counts.assert_all_hits()
