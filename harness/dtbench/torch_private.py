@@ -223,3 +223,8 @@ def _hook_collectives(threaded: bool) -> object:
         if space == "c10d" and "barrier" not in name:
             library.impl(name, partial(note_and_call, name), "BackendSelect", with_keyset=True)
     return library
+
+
+def callgrind_switches() -> tuple[Callable[[], None], Callable[[], None]]:
+    """What starts callgrind's count on this thread, and what stops it and writes it out."""
+    return torch._C._valgrind_toggle, torch._C._valgrind_toggle_and_dump_stats

@@ -64,7 +64,7 @@ def test_two_checkouts_in_one_run_are_held_to_five_percent(dtbench, new_run):
     costs = {"torch@base": 900, "fast@base": 300, "torch@head": 900, "fast@head": 300}
     dtbench("gate", new_run(costs=costs), "--against=base").expect(0)
     slower = new_run(costs=costs, scale={("add", "fast@head"): 1.1})
-    result = dtbench("gate", slower, "--against=base", JSON).expect(1)
+    result = dtbench("gate", slower, "--against=1", JSON).expect(1)
     assert problems(result) == [("fail", "add", "fast@head", "time")]
 
 

@@ -40,10 +40,11 @@ def run(
     """Measure scenarios under each implementation, by default in threads:4 and fake:4."""
     from dtbench.measure.options import RunOptions, find_python, parse_specs, parse_worlds
     from dtbench.measure.table import run_table
+    from dtbench.metrics import load_metric
 
     options = RunOptions(
         command=shared.reproducing_command(sys.argv[1:]),
-        worlds=parse_worlds(world, mesh, device, default=("threads", "fake")),
+        worlds=parse_worlds(world, mesh, device, default=load_metric(metric).default_worlds),
         targets=tuple(targets or ()),
         tags=tuple(tag or ()),
         implementations=parse_specs(impl),

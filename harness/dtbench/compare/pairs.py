@@ -71,11 +71,14 @@ def default_reference(run: Run) -> str:
 def pair_up(run: Run, baseline: Run, against: str | None, only: Sequence[str] = ()) -> Pairing:
     """Hold each contestant against itself in `baseline`, or against the one that `against` names.
 
-    `against` is an implementation, an interpreter's label, or `implementation@label`.
+    `against` is an implementation, an interpreter (by label, or counted from 1), or
+    `implementation@label`.
     """
     labels = [each.label for each in baseline.manifest.interpreters if each.label]
     if against is not None:
         names = [n for c in baseline.manifest.contestants for n in (c.implementation, c.name)]
+        if against not in names + labels:  # a label depends on what the environments differ in
+            against = {str(n): label for n, label in enumerate(labels, 1)}.get(against, against)
         against = _find(against, names + labels, "implementation or interpreter")
     sides = [
         (contestant, _reference(contestant, against, run, baseline))

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from dtbench.compare.pairs import Pairing
+from dtbench.stats import figures
 from dtbench.stats.intervals import Estimate, LogRatio, log_ratio, log_ratio_between, round_logs
 from dtbench.store.model import Cell, Run
 
@@ -66,9 +67,9 @@ def cost_ratio(new: Cell, old: Cell, *, timed: bool, within: bool) -> LogRatio:
         return _instruction_ratio(new, old)
     if not within:
         return log_ratio_between(in_yardsticks(new), in_yardsticks(old))
-    theirs = {sample.round: sample.values for sample in old.samples}
-    ours = [sample.values for sample in new.samples]
-    return log_ratio(round_logs(ours, [theirs.get(sample.round, ()) for sample in new.samples]))
+    paired = figures.ratio([(new, old)])
+    assert paired is not None, "callers check that the cells share a round"
+    return paired
 
 
 def in_yardsticks(cell: Cell) -> LogRatio:

@@ -37,7 +37,9 @@ class RunOptions:
     kind: Kind = Kind.RUN
 
     def __post_init__(self) -> None:
-        load_metric(self.metric)
+        metric = load_metric(self.metric)
+        for world in self.worlds:
+            metric.require_world(world)
         if self.quick and self.rounds is not None:
             raise UsageError("--quick is one round: give --quick or --rounds, not both")
         if self.rounds is not None and not 1 <= self.rounds <= MOST_ROUNDS:

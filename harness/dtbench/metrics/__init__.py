@@ -8,12 +8,19 @@ from dtbench.errors import unknown_name
 from dtbench.measure.bout import Bout
 from dtbench.store.model import Param, Sample
 from dtbench.workers.messages import Launch
+from dtbench.worlds.spec import World
 
-NAMES = ("time",)
+NAMES = ("time", "instructions")
 
 
 class Metric(Protocol):
     default_rounds: int
+
+    @property
+    def default_worlds(self) -> tuple[str, ...]: ...
+
+    def require_world(self, world: World) -> None:
+        """Raises if the metric means nothing there."""
 
     def session(self) -> AbstractContextManager[Launch]:
         """Open for a whole run: how to start its interpreters. Raises if a tool is missing."""

@@ -34,6 +34,10 @@ _QUICK = _Pace(turns=4, turn_ns=2_000_000, bout_ns=500_000_000)
 
 class Time:
     default_rounds = 5
+    default_worlds = ("threads", "fake")
+
+    def require_world(self, world: World) -> None:
+        """Every world can be timed."""
 
     def session(self) -> AbstractContextManager[Launch]:
         return nullcontext(Launch())
