@@ -50,7 +50,7 @@ def _speed(view: View) -> Answer:
     for rivals in _rivalries(view.run.manifest.contestants):
         matches = [match for pair in rivals for match in _matches(view, *pair)]
         if matches:
-            world = max(matches, key=lambda match: len(match.pairs)).world
+            world = max(matches, key=_breadth).world
             here = [match for match in matches if match.world == world]
             best = max(here, key=lambda match: match.speed_up.value)
             return _compared(view, best, matches)
@@ -59,6 +59,11 @@ def _speed(view: View) -> Answer:
     cost = view.unit.show(typical) + ("" if view.unit is TIME else " instructions")
     sentence = f"The median scenario takes {cost} a call in {cells[0].world.name}."
     return Answer(sentence, "The run has nothing to compare it with.", cost_chart(view, cells))
+
+
+def _breadth(match: _Match) -> tuple[int, bool]:
+    """Of worlds with as many scenarios, one whose ranks do not share a core speaks for the run."""
+    return len(match.pairs), match.pairs[0][1].world.kind != "threads"
 
 
 def _rivalries(everyone: tuple[Contestant, ...]) -> Iterator[list[tuple[Contestant, Contestant]]]:

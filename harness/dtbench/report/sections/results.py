@@ -78,10 +78,11 @@ def cost_chart(view: View, cells: list[Cell]) -> RowChart:
 
 
 def _figures(view: View, cell: Cell) -> list[Entry]:
-    floor = None if cell.contestant.implementation == PLAIN else view.run.beside(cell, PLAIN)
+    is_floor = cell.contestant.implementation == PLAIN
+    floor = None if is_floor else view.run.beside(cell, PLAIN)
     calls = figures.single_calls(cell)
     tails = [calls.quantile_ns(share) if calls else None for share in (0.5, 0.99)]
-    speed_up = figures.speed_up(cell, figures.baseline(view.run, cell))
+    speed_up = None if is_floor else figures.speed_up(cell, figures.baseline(view.run, cell))
     reason = cell.failure.message if cell.failure and cell.status is Status.UNSUPPORTED else ""
     status = Entry(cell.status, None, reason, "bad" if cell.status.faulty else "muted")
     return [
