@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
-from conformance.kit import collectives, conforms, on_ranks, table
+from conformance.kit import MASKED, collectives, conforms, on_ranks, table
 
 
 def assorted_ops(x, y):
@@ -102,7 +102,7 @@ def test_size_arguments_are_rewritten_for_each_size(make):
     )
 
 
-@conforms()
+@conforms(left_to_slow=MASKED)
 def test_a_masked_partial_uses_the_mask_of_its_own_call(make):
     weight = make((12, 3))
     batches = ([0, 5, 11], [7, 7, 2], [3, 9, 4])
@@ -112,14 +112,14 @@ def test_a_masked_partial_uses_the_mask_of_its_own_call(make):
     ]
 
 
-@conforms()
+@conforms(left_to_slow=MASKED)
 def test_a_masked_partial_is_reduced_implicitly(make):
     source = make((3, 8), Shard(1))
     picks = ([[0], [7], [4]], [[5], [2], [2]])
     return [source.gather(1, make.place(torch.tensor(p), Replicate())).abs() for p in picks]
 
 
-@conforms()
+@conforms(left_to_slow=MASKED)
 def test_row_wise_embedding_backward(make):
     weight = make((12, 3), grad=True)
     rows = make.place(torch.tensor([[0, 5, 11, 5]]), Replicate())

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.distributed.tensor.experimental import implicit_replication
 
-from conformance.kit import conforms, on_ranks, once, table
+from conformance.kit import AGREED_RESULT, conforms, on_ranks, once, table
 
 
 @conforms()
@@ -15,7 +15,7 @@ def test_scalar_results(make):
     return [number.item() for number in numbers], bool(numbers[0] > 0)
 
 
-@conforms(like_torch=False)
+@conforms(like_torch=False, left_to_slow=AGREED_RESULT)
 def test_equal_gives_every_rank_the_same_answer(make):
     full = make.values((8, 2))
     other = full.clone()

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.distributed.tensor import Partial, Replicate, Shard
 
-from conformance.kit import assert_matches, conforms, on_ranks, table
+from conformance.kit import NEW_LAYOUT, assert_matches, conforms, on_ranks, table
 
 LAYOUTS = {"rows": Shard(0), "columns": Shard(1), "replicate": Replicate(), "partial": Partial()}
 
@@ -35,7 +35,7 @@ def test_an_in_place_op_returns_self_and_counts_one_version(make, write):
     squeeze_all=lambda x: x.squeeze_(),
     squeeze_several=lambda x: x.squeeze_((0, 2)),
 )
-@conforms(like_torch=False)
+@conforms(like_torch=False, left_to_slow=NEW_LAYOUT)
 def test_an_in_place_view_changes_wrapper_spec_and_shard_alike(make, reshape):
     x = make((1, 8, 1, 3), Shard(1))
     assert reshape(x) is x
@@ -61,7 +61,7 @@ def test_an_in_place_view_is_done_whole_or_refused_whole(make, reshape, placemen
         assert_matches((x, -x), (full, -full))
 
 
-@conforms(like_torch=False)
+@conforms(like_torch=False, left_to_slow=NEW_LAYOUT)
 def test_squeeze_goes_by_the_global_shape_when_a_shard_has_one_row(make):
     x = make((4, 1, 3))
     return x.squeeze(), x.squeeze(0), x.squeeze((0, 1)), make((4, 1, 3)).squeeze_()
@@ -84,7 +84,7 @@ def test_a_refused_write_to_a_partial_leaves_it_intact(make):
     add=lambda x, out: torch.add(x, x, out=out),
     mm=lambda x, out: torch.mm(x, x, out=out),
 )
-@conforms(like_torch=False)
+@conforms(like_torch=False, left_to_slow=NEW_LAYOUT)
 def test_out_is_written_and_returned_whatever_its_placement(make, write, placement):
     x, out = make((7, 7)), make((7, 7), placement)
     version = out._version
@@ -108,7 +108,7 @@ def test_out_may_be_an_input_or_have_a_wider_dtype(make):
 
 
 @table("placement", rows=Shard(0), replicate=Replicate())
-@conforms(like_torch=False)
+@conforms(like_torch=False, left_to_slow=NEW_LAYOUT)
 def test_several_outs_are_returned_in_order(make, placement):
     x = make((8, 4))
     outs = make((8, 4), placement, dtype=torch.float32), make((8, 4), dtype=torch.int32)

@@ -2,9 +2,21 @@
 
 from conformance.kit.inputs import Make
 from conformance.kit.oracle import assert_matches, conforms, on_ranks, table
-from conformance.kit.ranks import collectives, counted, fake_mesh, once, run_ranks
+from conformance.kit.ranks import (
+    AGREED_RESULT,
+    MASKED,
+    NEW_LAYOUT,
+    collectives,
+    counted,
+    fake_mesh,
+    once,
+    run_ranks,
+)
 
 __all__ = [
+    "AGREED_RESULT",
+    "MASKED",
+    "NEW_LAYOUT",
     "Make",
     "assert_matches",
     "collectives",

@@ -35,12 +35,15 @@ def on_ranks(mesh: tuple[int, ...] | str = (4,)):
     return functools.partial(_as_test, run=run)
 
 
-def conforms(mesh: tuple[int, ...] | str = (4,), *, plain=True, like_torch=True, hits=True):
+def conforms(
+    mesh: tuple[int, ...] | str = (4,), *, plain=True, like_torch=True, hits=True, left_to_slow=""
+):
     """Run the test cold and warm, and compare what it returns with the oracles.
 
     plain: values, shapes and dtypes are those that the test returns for plain full tensors.
     like_torch: placements, local bits and collectives are those of torch's DTensor.
     hits: the warm run is served from the dispatcher's own cache alone.
+    left_to_slow: the one reason for which `fast` may then have `slow` serve a call.
     """
     seen_with_torch = {}
 
@@ -58,7 +61,7 @@ def conforms(mesh: tuple[int, ...] | str = (4,), *, plain=True, like_torch=True,
                 if plain:
                     assert_matches(result, expected)
             if hits:
-                counts.assert_all_hits()
+                counts.assert_all_hits(left_to_slow)
             return seen
 
         with dtdispatch.use(dispatcher):

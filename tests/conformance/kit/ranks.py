@@ -20,6 +20,11 @@ from torch.utils._pytree import tree_leaves
 import dtdispatch
 import support.ranks
 
+# Why `fast` leaves a call to `slow`, which serves it from the same cache.
+MASKED = "masked or custom placement"
+NEW_LAYOUT = "write changes the layout"
+AGREED_RESULT = "result needs a collective"
+
 _rank = threading.local()
 
 
@@ -78,9 +83,11 @@ class Counts:
     entries: int = 0
     fallback_reasons: Counter = dataclasses.field(default_factory=Counter)
 
-    def assert_all_hits(self) -> None:
-        assert (self.misses, self.fallbacks, self.entries) == (0, 0, 0), self
-        assert self.hits > 0, self
+    def assert_all_hits(self, left_to_slow: str = "") -> None:
+        """All calls were served from the cache: natively, or by `slow` for the reason given."""
+        by_slow = self.fallback_reasons[left_to_slow]
+        assert (self.misses, self.fallbacks - by_slow, self.entries) == (0, 0, 0), self
+        assert self.hits + by_slow > 0, self
 
 
 def _read_stats():
