@@ -6,13 +6,13 @@ import xml.etree.ElementTree as ET
 from collections import Counter
 
 import pytest
-from support.cli import run_cli, write
 
 from dtbench.errors import DtbenchError, UsageError
 from dtbench.profiling.sampler import Sampling, sample
 from dtbench.profiling.stacks import OUTSIDE, ROOT, parse_stacks, split_by_stage
 from dtbench.store.profiles import read_profiles
 from dtbench.store.reader import read_manifest
+from support.cli import run_cli, write
 
 SCENARIOS = """
     import time

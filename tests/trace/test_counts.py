@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import pytest
-from support.cli import Result, run_cli, write
 
 from dtbench.store.reader import read_manifest
 from dtbench.store.traces import Trace, read_trace
+from support.cli import Result, run_cli, write
 
 SCRIPT = """
     import os
@@ -103,6 +103,7 @@ SCRIPT = """
         looping.step()  # looping
         batched.step()  # batched
         make(Shard(0), rows=5 + step).abs()  # new shape
+        torch.ops.aten.slice(a, 1, 0, step + 1)  # new size
         a.clamp(max=step / 2)  # new value
 
     print("the script's own output")
@@ -218,11 +219,14 @@ def test_a_compiled_function_counts_what_it_runs_and_not_what_it_traces(traced):
 
 def test_recurring_misses_name_what_changed(traced):
     found = {miss.line: miss for miss in traced.trace.recurring_misses}
-    assert set(found) == {traced.number("new shape"), traced.number("new value")}
-    shape, value = found[traced.number("new shape")], found[traced.number("new value")]
+    shape, size = found.pop(traced.number("new shape")), found.pop(traced.number("new size"))
     assert (shape.op, shape.calls, shape.misses) == ("aten.abs.default", 10, 10)
     assert [str(change) for change in shape.changes] == ["shape of self: [52, 4] to [56, 4]"]
-    assert [str(change) for change in value.changes] == ["value of max: 4.0 to 4.5"]
+    assert [str(change) for change in size.changes] == ["size of end: 9 to 10"]
+    if traced.line("new value").costs.misses > 1:  # torch 2.11 leaves the bound out of its key
+        (change,) = found.pop(traced.number("new value")).changes
+        assert str(change) == "value of max: 4.0 to 4.5"
+    assert not found
 
 
 def test_an_optimizer_that_loops_is_told_from_one_that_does_not(traced):

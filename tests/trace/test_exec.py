@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+
 from support.cli import run_cli, write
 
 SWITCH = """

@@ -1,19 +1,25 @@
 """Traces on several ranks, and scripts that end badly."""
 
 import signal
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from support.cli import COMMAND, run_cli, write
 
 from dtbench.store.traces import read_trace
+from support.cli import COMMAND, run_cli, write
+
+TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 
 # Rank r makes r + 1 dispatches in each of four optimizer steps.
 STEPS = """
     import os
     import sys
+    import time
 
     import torch
     import torch.distributed as dist
@@ -62,17 +68,38 @@ def test_torchrun_gathers_a_rank_that_is_stuck_when_another_raises(tmp_path):
     dist.barrier()
     """
     write(tmp_path / "train.py", STEPS + ending)
-    torchrun = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2")
     loopback = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
     options = ("--world", "env", "--no-calibrate", "-o", "out")
-    command = (*torchrun, *loopback, "-m", "dtbench")
-    env = {"GLOO_SOCKET_IFNAME": "lo"}
-    result = run_cli("trace", *options, "train.py", cwd=tmp_path, env=env, command=command)
+    command = (*TORCHRUN, "--nproc-per-node=2", *loopback, "-m", "dtbench")
+    result = run_cli("trace", *options, "train.py", cwd=tmp_path, env=ON_LOOPBACK, command=command)
     assert result.status != 0
     trace = read_trace(tmp_path / "out")
     assert dispatches(trace) == {0: 4, 1: 8}, result.stderr
     assert trace.ranks[1].ending == "raised KeyError"
     assert result.stdout.count("By rank") == 1
+
+
+def test_rank_0_gathers_across_two_agents_after_the_group_is_destroyed(tmp_path):
+    ending = """
+    dist.destroy_process_group()
+    if rank == 1:
+        time.sleep(1)
+        x.t()
+    """
+    write(tmp_path / "train.py", STEPS + ending)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+
+    def agent(node):
+        placing = ("--nnodes=2", f"--node-rank={node}", "--master-addr=127.0.0.1")
+        command = (*TORCHRUN, *placing, f"--master-port={port}", "-m", "dtbench")
+        words = ("trace", "--no-calibrate", "--format", "json", "train.py")
+        return run_cli(*words, cwd=tmp_path, env=ON_LOOPBACK, command=command).expect(0)
+
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(agent, (0, 1))
+    assert [rank["dispatches"] for rank in first.json()["ranks"]] == [4, 9]
+    assert second.stdout == ""
 
 
 @pytest.mark.parametrize(

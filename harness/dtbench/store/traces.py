@@ -97,7 +97,7 @@ class KeyChange:
     """A part of the cache key that was new in `misses` misses, and its latest change."""
 
     argument: str
-    aspect: str  # shape, stride, dtype, placements, mesh, length, sizes, value, or nothing
+    aspect: str  # shape, stride, dtype, placements, mesh, length, size, value, setting, nothing
     misses: int
     before: str
     after: str

@@ -17,7 +17,7 @@ _MOST_OF_A_TOPIC = 3
 _PAD = "Pad or bucket the inputs, so that a few shapes repeat"
 _REMEDIES = {
     "shape": _PAD,
-    "sizes": _PAD,
+    "size": _PAD,
     "stride": "Make the input contiguous first",
     "length": "Pass lists of the same length each time",
     VALUE: "Pass the changing number as a tensor, or take it out of the op",

@@ -1,4 +1,4 @@
-"""Watches torch's own DTensor dispatch. The trace's use of torch's private names is here.
+"""Watches torch's own DTensor dispatch.
 
 An op stays on torch's C++ path. That path calls back into Python at fixed points, and the hooks
 read the clock there:
@@ -16,9 +16,7 @@ go in before the first op and stay for the life of the process.
 
 import functools
 import sys
-import threading
 from collections.abc import Callable
-from types import FrameType
 from typing import Any, TypeVar
 
 import torch
@@ -30,6 +28,14 @@ from torch.distributed.tensor._op_schema import OutputSharding
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from dtbench.errors import UsageError
+from dtbench.tracing.calls import (
+    book,
+    close_call,
+    current,
+    open_call,
+    own_time_ns,
+    record_by_default,
+)
 from dtbench.tracing.keys import describe_key, route_of
 from dtbench.tracing.recorder import Call, Recorder
 from dtbench.tracing.records import Route
@@ -41,19 +47,9 @@ _DISPATCHER: Any = DTensor._op_dispatcher
 _PLAN = "_propagate_op_sharding_dispatch_slow_path"
 _RUN_LOCAL = "_dispatch_get_local_results_slow_path"
 _TAIL = "_dispatch_fast_path_python_tail"
-_FUNCTIONAL, _REWRITTEN, _WAIT = Route.FUNCTIONAL, Route.REWRITTEN, Route.WAIT
+_FUNCTIONAL, _REWRITTEN = Route.FUNCTIONAL, Route.REWRITTEN
 
-_running_node = torch._C._current_autograd_node
-_next_node_number = torch._C._autograd._get_sequence_nr
 _frame = sys._getframe
-
-
-class _Thread(threading.local):
-    recorder: Recorder  # `install` puts the default on the class
-    call: Call | None = None
-
-
-_thread = _Thread()
 
 
 def require_supported_torch() -> None:
@@ -63,7 +59,7 @@ def require_supported_torch() -> None:
 
 def install(recorder: Recorder) -> None:
     """Record the calls of every thread that has not asked for a recorder of its own."""
-    _Thread.recorder = recorder
+    record_by_default(recorder)
     dispatcher = type(_DISPATCHER)
     _hook_local_calls(getattr(dispatcher, _RUN_LOCAL), AsyncCollectiveTensor.__torch_dispatch__)
     _patch(simple_registry, "find_torch_dispatch_rule", _on_arrival)
@@ -83,14 +79,10 @@ def install(recorder: Recorder) -> None:
         (_api._ToTorchTensor, "backward", "to_local", Route.TO_LOCAL),
         (DTensor, "redistribute", "redistribute", Route.REDISTRIBUTE),
         (_redistribute.Redistribute, "backward", "redistribute", Route.REDISTRIBUTE),
-        (AsyncCollectiveTensor, "__torch_dispatch__", "use of a pending collective", _WAIT),
+        (AsyncCollectiveTensor, "__torch_dispatch__", "use of a pending collective", Route.WAIT),
     ):
         _patch(owner, name, _on_whole_call, op=op, route=route)
     register_optimizer_step_post_hook(_on_optimizer_step)
-
-
-def record_this_thread(recorder: Recorder) -> None:
-    _thread.recorder = recorder
 
 
 def _patch(owner: object, name: str, hook: Callable[..., _Function], **options: object) -> None:
@@ -108,51 +100,12 @@ def _uncompiled(hook: _F) -> _F:
     return hook
 
 
-def _open(op: str, route: Route, frame: FrameType | None) -> Call:
-    thread = _thread
-    recorder = thread.recorder
-    entered_ns = recorder.clock()
-    parent = thread.call
-    if parent is not None and not parent.guarded and route is not _WAIT:
-        # That op raised in C++, where no hook sees it leave. It counts, without its time.
-        if parent.may_return and parent.op == op and not parent.local_mark_ns:
-            parent.site = None
-        parent.entered_ns = parent.started_ns = entered_ns - parent.booked_ns
-        recorder.close(parent, entered_ns, -1)
-        parent = parent.parent
-    thread.call = call = Call(op, route)
-    call.entered_ns = entered_ns
-    call.parent = parent
-    node = _running_node()
-    recorder.open(call, frame, None if node is None else node._sequence_nr())
-    return call
-
-
-def _close(call: Call) -> None:
-    thread = _thread
-    recorder = thread.recorder
-    ended_ns = recorder.clock()
-    thread.call = call.parent
-    recorder.close(call, ended_ns, _next_node_number() - 1)
-
-
-def _own_time_ns(call: Call) -> int:
-    return _thread.recorder.clock() - call.booked_ns
-
-
-def _book(call: Call, mark_ns: int) -> int:
-    """Take the time since `mark_ns` out of the call's own, and return it."""
-    spent_ns = _thread.recorder.clock() - call.booked_ns - mark_ns
-    call.booked_ns += spent_ns
-    return spent_ns
-
-
 def _on_arrival(find_rule: _Function) -> _Function:
     def arrive(op: Any, tensor_type: type) -> Any:
         is_subclass = tensor_type is not DTensor
         if is_subclass and not issubclass(tensor_type, DTensor):
             return find_rule(op, tensor_type)
-        call = _open(op._name, _FUNCTIONAL, _frame().f_back)
+        call = open_call(op._name, _FUNCTIONAL, _frame().f_back)
         if is_subclass:
             call.may_return = True
         rule = find_rule(op, tensor_type)
@@ -176,12 +129,12 @@ def _run_as_rule(
 def _run_handler(call: Call, handler: _Function, *args: object, **kwargs: object) -> Any:
     """A handler mixes its dispatch with its compute, so all of it counts as compute."""
     call.route, call.guarded = Route.HANDLER, True
-    mark_ns = _own_time_ns(call)
+    mark_ns = own_time_ns(call)
     try:
         return handler(*args, **kwargs)
     finally:
-        call.local_ns += _book(call, mark_ns)
-        _close(call)
+        call.local_ns += book(call, mark_ns)
+        close_call(call)
 
 
 def _python_cache_misses() -> int:
@@ -190,28 +143,28 @@ def _python_cache_misses() -> int:
 
 def _on_planning(make_plan: _Function) -> _Function:
     def plan(self: object, op: Any, args: Any, kwargs: Any, info: Any, try_cache: bool) -> Any:
-        call = _thread.call
+        call = current.call
         if call is None or call.guarded:
             return make_plan(self, op, args, kwargs, info, try_cache)
         misses_before = _python_cache_misses() if try_cache else None
         call.guarded, result = True, None
-        mark_ns = _own_time_ns(call)
+        mark_ns = own_time_ns(call)
         try:
             result = make_plan(self, op, args, kwargs, info, try_cache)
             return result
         finally:
             call.guarded = False
             if misses_before is None or _python_cache_misses() > misses_before:
-                call.planning_ns += _book(call, mark_ns)
+                call.planning_ns += book(call, mark_ns)
                 _describe_miss(call, result, op, args, info.schema)
             if not isinstance(result, OutputSharding):  # it raised, or ran the op's decomposition
-                _close(call)
+                close_call(call)
 
     return plan
 
 
 def _describe_miss(call: Call, plan: object, op: Any, args: Any, schema: object) -> None:
-    recorder = _thread.recorder
+    recorder = current.recorder
     started_ns = recorder.clock()
     call.misses += 1
     if call.site is not None:  # describing a compiler's symbolic sizes could add guards
@@ -224,10 +177,10 @@ def _describe_miss(call: Call, plan: object, op: Any, args: Any, schema: object)
 @_uncompiled
 def _read_plan(plan: OutputSharding) -> Any:
     fields = plan.__dict__
-    call = _thread.call
+    call = current.call
     if call is not None and not call.guarded:
         call.route = fields.get("_route", _FUNCTIONAL)
-        call.local_mark_ns = _thread.recorder.clock() - call.booked_ns
+        call.local_mark_ns = current.recorder.clock() - call.booked_ns
     return fields["needs_redistribute"]
 
 
@@ -237,14 +190,14 @@ def _write_plan(plan: OutputSharding, value: bool) -> None:
 
 def _on_python_local_call(run: _Function) -> _Function:
     def run_local(*args: object) -> Any:
-        call = _thread.call
+        call = current.call
         if call is None or call.guarded:
             return run(*args)
         call.route, call.guarded, call.local_mark_ns = _REWRITTEN, True, 0
         try:
             return run(*args)
         except BaseException:
-            _close(call)
+            close_call(call)
             raise
         finally:
             call.guarded = False
@@ -258,16 +211,16 @@ def _hook_local_calls(*callers: Any) -> None:
 
     def on_op_call(run: _Function) -> _Function:
         def call_op(op: object, /, *args: object, **kwargs: object) -> Any:
-            if torch.compiler.is_dynamo_compiling() or (call := _thread.call) is None:
+            if torch.compiler.is_dynamo_compiling() or (call := current.call) is None:
                 return run(op, *args, **kwargs)
             caller = _frame(1).f_code
             if caller is not first and caller is not second:
                 return run(op, *args, **kwargs)
-            mark_ns = _own_time_ns(call)
+            mark_ns = own_time_ns(call)
             try:
                 return run(op, *args, **kwargs)
             finally:
-                call.local_ns += _book(call, mark_ns)
+                call.local_ns += book(call, mark_ns)
 
         return call_op
 
@@ -276,34 +229,34 @@ def _hook_local_calls(*callers: Any) -> None:
 
 def _on_result(make_result: _Function) -> _Function:
     def finish(*args: object, **kwargs: object) -> Any:
-        call = _thread.call
+        call = current.call
         if call is None or call.guarded:
             return make_result(*args, **kwargs)
         if call.local_mark_ns:
-            call.local_ns += _book(call, call.local_mark_ns)
+            call.local_ns += book(call, call.local_mark_ns)
         call.guarded = True
         try:
             return make_result(*args, **kwargs)
         finally:
-            _close(call)
+            close_call(call)
 
     return finish
 
 
 def _on_move(move: _Function, implicit: bool) -> _Function:
     def redistribute(tensor: object, source: Any, target: Any, **options: object) -> Any:
-        call = _thread.call
+        call = current.call
         if call is None or source.placements == target.placements:
             return move(tensor, source, target, **options)
         call.moved = True
         if implicit:
             call.redistributions += 1
             call.transition = (source.placements, target.placements)
-        mark_ns = _own_time_ns(call)
+        mark_ns = own_time_ns(call)
         try:
             return move(tensor, source, target, **options)
         finally:
-            call.redistribution_ns += _book(call, mark_ns)
+            call.redistribution_ns += book(call, mark_ns)
 
     return redistribute
 
@@ -315,18 +268,18 @@ def _on_whole_call(function: _Function, op: str, route: Route) -> _Function:
     def whole_call(*args: object, **kwargs: object) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return function(*args, **kwargs)
-        if (outer := _thread.call) is not None and outer.route is within:
+        if (outer := current.call) is not None and outer.route is within:
             return function(*args, **kwargs)
-        call = _open(op, route, _frame().f_back)
+        call = open_call(op, route, _frame().f_back)
         call.guarded, call.grad_enabled = True, torch.is_grad_enabled()
         try:
             return function(*args, **kwargs)
         finally:
-            _close(call)
+            close_call(call)
 
     return whole_call
 
 
 def _on_optimizer_step(*_: object) -> None:
     if not torch.compiler.is_dynamo_compiling():
-        _thread.recorder.count_optimizer_step()
+        current.recorder.count_optimizer_step()

@@ -19,7 +19,7 @@ import torch.distributed as dist
 from dtbench.errors import DtbenchError, Exit
 from dtbench.lifetime import keep_to_one_core
 from dtbench.script import Ending, announce
-from dtbench.tracing import adopt, hooks
+from dtbench.tracing import adopt, calls, hooks
 from dtbench.tracing.options import TraceOptions
 from dtbench.tracing.peers import Peers
 from dtbench.tracing.recorder import Recorder
@@ -224,7 +224,7 @@ class _Threads:
         self._recorders.append(recorder)
         ending = RUNNING
         try:
-            hooks.record_this_thread(recorder)
+            calls.current.recorder = recorder
             rank.barrier()
             if rank.leads_process:
                 hooks.install(recorder)

@@ -30,7 +30,8 @@ def _holds_tensors(arg: object) -> bool:
 
 def describe_key(op_schema: Any) -> Key:
     """Every tensor's spec, and the other arguments that torch's rule declares static."""
-    names = [argument.name for argument in op_schema.op._schema.arguments]
+    types = {argument.name: str(argument.type) for argument in op_schema.op._schema.arguments}
+    names = list(types)
     info = op_schema.schema_info
     first_static = len(names) if info is None else info.static_argnum
     static = {*names[first_static : len(op_schema.args_schema)]}
@@ -39,11 +40,18 @@ def describe_key(op_schema: Any) -> Key:
     return {
         (argument, aspect): str(value)[:_LONGEST_TEXT]
         for name, given in arguments.items()
-        for argument, aspect, value in _parts(name, given, name in static)
+        for argument, aspect, value in _parts(name, given, _aspect(types[name]), name in static)
     }
 
 
-def _parts(name: str, value: Any, static: bool) -> Iterator[tuple[str, str, object]]:
+def _aspect(declared_type: str) -> str:
+    """Sizes and settings decide the result's layout, so any dispatcher must plan again for them."""
+    if "number" in declared_type or "float" in declared_type:
+        return VALUE
+    return "size" if "int" in declared_type else "setting"
+
+
+def _parts(name: str, value: Any, aspect: str, static: bool) -> Iterator[tuple[str, str, object]]:
     if hasattr(value, "tensor_meta"):
         yield name, "shape", list(value.tensor_meta.shape)
         yield name, "stride", list(value.tensor_meta.stride)
@@ -53,7 +61,6 @@ def _parts(name: str, value: Any, static: bool) -> Iterator[tuple[str, str, obje
     elif isinstance(value, list | tuple) and any(hasattr(item, "tensor_meta") for item in value):
         yield name, "length", len(value)
         for index, item in enumerate(value):
-            yield from _parts(f"{name}[{index}]", item, static)
+            yield from _parts(f"{name}[{index}]", item, aspect, static)
     elif static:
-        is_sizes = isinstance(value, list | tuple) and all(type(item) is int for item in value)
-        yield name, "sizes" if is_sizes else VALUE, value
+        yield name, aspect, value

@@ -1,0 +1,62 @@
+"""The DTensor calls that are open on each thread, for the hooks to start, time and end."""
+
+import threading
+from types import FrameType
+
+import torch
+
+from dtbench.tracing.recorder import Call, Recorder
+from dtbench.tracing.records import Route
+
+_WAIT = Route.WAIT
+_running_node = torch._C._current_autograd_node
+_next_node_number = torch._C._autograd._get_sequence_nr
+
+
+class _Thread(threading.local):
+    recorder: Recorder  # a threaded rank sets its own
+    call: Call | None = None  # the innermost
+
+
+current = _Thread()
+
+
+def record_by_default(recorder: Recorder) -> None:
+    _Thread.recorder = recorder
+
+
+def open_call(op: str, route: Route, frame: FrameType | None) -> Call:
+    recorder = current.recorder
+    entered_ns = recorder.clock()
+    parent = current.call
+    if parent is not None and not parent.guarded and route is not _WAIT:
+        # That op raised in C++, where no hook sees it leave. It counts, without its time.
+        if parent.may_return and parent.op == op and not parent.local_mark_ns:
+            parent.site = None
+        parent.entered_ns = parent.started_ns = entered_ns - parent.booked_ns
+        recorder.close(parent, entered_ns, -1)
+        parent = parent.parent
+    current.call = call = Call(op, route)
+    call.entered_ns = entered_ns
+    call.parent = parent
+    node = _running_node()
+    recorder.open(call, frame, None if node is None else node._sequence_nr())
+    return call
+
+
+def close_call(call: Call) -> None:
+    recorder = current.recorder
+    ended_ns = recorder.clock()
+    current.call = call.parent
+    recorder.close(call, ended_ns, _next_node_number() - 1)
+
+
+def own_time_ns(call: Call) -> int:
+    return current.recorder.clock() - call.booked_ns
+
+
+def book(call: Call, mark_ns: int) -> int:
+    """Take the time since `mark_ns` out of the call's own, and return it."""
+    spent_ns = current.recorder.clock() - call.booked_ns - mark_ns
+    call.booked_ns += spent_ns
+    return spent_ns
