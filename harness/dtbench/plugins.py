@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import sys
+import threading
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -14,6 +15,8 @@ from dtbench.errors import UsageError, unknown_name
 
 GROUP = "dtbench.implementations"
 _METHODS = ("unavailable", "activate", "clear_cache", "counters")
+# Threaded ranks import at once, and none may see a module that another has half run.
+_importing = threading.RLock()
 
 
 class Implementation(Protocol):
@@ -103,15 +106,16 @@ def import_file(path: Path) -> ModuleType:
     """Import a user's file once. As a script can, it can import the files beside it."""
     path = path.resolve()
     name = f"_dtbench_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        if spec is None or spec.loader is None:
-            raise UsageError(f"{path} is not a Python file")
-        sys.path.append(str(path.parent))
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+    with _importing:
+        if name not in sys.modules:
+            spec = importlib.util.spec_from_file_location(name, path)
+            if spec is None or spec.loader is None:
+                raise UsageError(f"{path} is not a Python file")
+            sys.path.append(str(path.parent))
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+            try:
+                spec.loader.exec_module(sys.modules[name])
+            except BaseException:
+                del sys.modules[name]
+                raise
+        return sys.modules[name]

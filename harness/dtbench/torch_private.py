@@ -118,7 +118,7 @@ def leaves(tree: object) -> list[Any]:
 def clear_torch_caches() -> None:
     """Forget torch's plans. Some of its caches are this thread's own, so every rank calls this."""
     propagator: Any = DTensor._op_dispatcher.sharding_propagator
-    propagator.propagate_op_sharding.cache_clear()
+    propagator.propagate_op_sharding.cache.cache_clear()
     redistribute = torch.distributed.tensor._redistribute
     for owner, name in (
         (propagator, "_propagate_tensor_meta"),

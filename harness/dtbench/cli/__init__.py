@@ -6,10 +6,14 @@ A command module imports what does its work inside its function, so that `--help
 import io
 import sys
 from importlib import import_module
+from typing import Any, NoReturn
 
 import typer
 
-from dtbench.errors import DtbenchError
+from dtbench.errors import DtbenchError, Exit
+
+# Typer does not export the base of its parser's errors, and has moved it between versions.
+_ParserError: Any = next(c for c in typer.BadParameter.__mro__ if c.__name__ == "UsageError")
 
 # In the order of `--help`. Each module has `register(app)`.
 _COMMAND_MODULES: list[str] = [
@@ -28,7 +32,7 @@ _COMMAND_MODULES: list[str] = [
 
 
 def _build_app() -> typer.Typer:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
     @app.callback()
     def dtbench() -> None:
@@ -42,8 +46,15 @@ def _build_app() -> typer.Typer:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # under an ASCII locale, as stderr does already
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:] or ["--help"]
     try:
-        _build_app()(prog_name="dtbench")
+        sys.exit(_build_app()(arguments, prog_name="dtbench", standalone_mode=False) or Exit.OK)
+    except _ParserError as error:
+        _fail(" ".join(error.format_message().split()), Exit.USAGE)
     except DtbenchError as error:
-        print(f"dtbench: error: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
+        _fail(str(error), error.exit_status)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"dtbench: error: {message}", file=sys.stderr)
+    sys.exit(status)

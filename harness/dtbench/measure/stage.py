@@ -33,9 +33,17 @@ def _scenarios_in(source: str) -> dict[str, Scenario]:
     return {each.name: each for each in load_source(source)}
 
 
+def reset_torch(seat: Seat) -> None:
+    """Undo the switches that an earlier scenario's set-up is likely to have left on."""
+    torch.set_grad_enabled(True)
+    torch.set_default_dtype(torch.float32)
+    seat.rank.barrier()  # the dtype is process-wide, and the next set-up may change it
+
+
 def prepare(seat: Seat, source: str, name: str, with_counts: bool) -> Prepared | None:
     """Leave a warm call in `seat.kept["call"]`. None if the scenario is not for this worker."""
     seat.kept.pop("call", None)
+    reset_torch(seat)
     scenario = find_scenario(source, name)
     if not scenario.applies_to(seat.name):
         return None

@@ -7,7 +7,7 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from dtbench import torch_private
-from dtbench.measure.stage import find_scenario
+from dtbench.measure.stage import find_scenario, reset_torch
 from dtbench.scenarios.context import RecordingContext
 from dtbench.scenarios.definition import Scenario, Way
 from dtbench.store.model import Status
@@ -22,9 +22,10 @@ _Seen = dict[str, Any]
 def verify(seat: Seat, source: str, name: str) -> tuple[Status, str]:
     scenario = find_scenario(source, name)
     if not scenario.applies_to(seat.name):
-        return Status.INAPPLICABLE, ""
+        return Status.OK, ""  # nothing is wrong, and setting it up will find it inapplicable
     if Way.FULL not in scenario.set_ups:
         return Status.UNCHECKED, "it has no reference"
+    reset_torch(seat)
     got = _observe(seat, scenario, Way.DTENSOR)
     wanted = _observe(seat, scenario, Way.FULL)
     if not got and not wanted:

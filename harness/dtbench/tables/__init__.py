@@ -1,5 +1,6 @@
 """Prints a table in the format that `--format` asks for: one file a format."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -14,5 +15,10 @@ def render(table: Table, format: Format) -> str:
 
 
 def print_table(table: Table, format: Format) -> None:
-    sys.stdout.write(render(table, format))
-    sys.stdout.flush()
+    try:
+        sys.stdout.write(render(table, format))
+        sys.stdout.flush()
+    except (
+        BrokenPipeError
+    ):  # as under `| head`: the exit status still counts
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -47,7 +47,7 @@ class Trouble(Enum):
     """From the most to the least likely to be the cause, where several ranks have one."""
 
     CRASHED = auto()
-    UNSUPPORTED = auto()
+    UNSUPPORTED = auto()  # its failure has a traceback if torch, not the scenario, said so
     REFUSED = auto()  # raised a `UsageError`
     RAISED = auto()
     HUNG = auto()

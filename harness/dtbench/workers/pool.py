@@ -22,6 +22,8 @@ from dtbench.workers.messages import Fork, Launch, Reap
 
 _ANSWER_LIMIT_S = 300
 _OWN_INTERPRETER = Launch()
+# A fork keeps neither OpenMP's threads nor a CUDA driver that has been asked for its devices.
+_SAFE_TO_FORK = {"OMP_NUM_THREADS": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
 class Pool:
@@ -41,8 +43,7 @@ class Pool:
             self._process = subprocess.Popen(
                 [*launch.prefix, python, "-P", str(boot), *arguments, *launch.preload],
                 pass_fds=[theirs.fileno()],
-                # One thread: a fork keeps no others, and tiny ops need none.
-                env={**os.environ, "OMP_NUM_THREADS": "1", **launch.environment},
+                env={**os.environ, **_SAFE_TO_FORK, **launch.environment},
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what a scenario prints is no result
                 start_new_session=True,  # Ctrl-C is for the parent to handle

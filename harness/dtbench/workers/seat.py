@@ -18,6 +18,7 @@ from dtbench.baselines import BASELINES, TORCH
 from dtbench.errors import UsageError
 from dtbench.failures import describe_exception
 from dtbench.plugins import Implementation, implementation_name, load_implementation
+from dtbench.scenarios.definition import Unsupported
 from dtbench.scenarios.support import why_unsupported
 from dtbench.store.model import Failure
 from dtbench.workers.messages import Fork, Reply, Request, Trouble
@@ -101,7 +102,10 @@ def _answer_requests(seat: Seat, channel: Connection) -> None:
     index = seat.rank.index
     channel.send(Reply(index, threading.get_ident()))
     while True:
-        request: Request = channel.recv()
+        try:
+            request: Request = channel.recv()
+        except (EOFError, OSError):  # the parent is gone, and the server is about to kill us
+            threading.Event().wait()
         try:
             value = pkgutil.resolve_name(request.function)(seat, *request.args)
             sys.stdout.flush()
@@ -113,7 +117,8 @@ def _answer_requests(seat: Seat, channel: Connection) -> None:
 
 def _reply_to_error(error: BaseException, rank: int, device: str) -> Reply:
     if reason := why_unsupported(error, device):
-        return Reply(rank, None, Trouble.UNSUPPORTED, Failure(reason))
+        where = "" if isinstance(error, Unsupported) else describe_exception(error).traceback
+        return Reply(rank, None, Trouble.UNSUPPORTED, Failure(reason, None, where))
     if isinstance(error, UsageError):
         return Reply(rank, None, Trouble.REFUSED, Failure(str(error)))
     cut_off = isinstance(error, RuntimeError) and any(text in str(error) for text in _LOST_PEER)

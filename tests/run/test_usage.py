@@ -1,0 +1,66 @@
+"""Bad options get one line and exit 2, before anything is started or written."""
+
+import sys
+
+import pytest
+
+from dtbench.cli import main
+from support.cli import run_cli
+
+ERRORS = {
+    "--world thread:4": "did you mean 'threads'",
+    "--world fake:x": "whole number",
+    "--world fake:0": "1 to 131,072 ranks",
+    "--world fake:131073": "1 to 131,072 ranks",
+    "--world threads:65": "1 to 64 ranks",
+    "--world env": "needs torchrun",
+    "--world fake:4 --mesh 2x3": "mesh 2x3 has 6 ranks",
+    "--mesh 2x0": "sizes above zero",
+    "--mesh 1x1x1x1x1x1x1x1x1": "at most 8 dimensions",
+    "--device tpu": "unknown device 'tpu'",
+    "--metric tiem": "did you mean 'time'",
+    "--impl torch,fsat": "did you mean 'fast'",
+    "--impl torch,": "give names or FILE.py:NAME",
+    "--impl nowhere.py:A": "nowhere.py: no such file",
+    "nowhere.py": "nowhere.py: no such file",
+    "--rounds 0": "from 1 to 1,000",
+    "--rounds 1001": "from 1 to 1,000",
+    "--rounds 2 --quick": "not both",
+    "--rounds many": "Invalid value for '--rounds'",
+    "--timeout nan": "--timeout must be above 0",
+    "--format xml": "'xml' is not one of",
+    "--quik": "--quick",
+    "--python nowhere/python": "no such interpreter",
+    "-o taken": "overwrites nothing",
+    "-o taken/notes.txt": "overwrites nothing",
+    "-o taken/notes.txt/run": "cannot",
+}
+
+
+@pytest.mark.parametrize("arguments", ERRORS)
+def test_bad_options(arguments, tmp_path, monkeypatch, capsys):
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken/notes.txt").write_text("mine")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("RANK", raising=False)
+    monkeypatch.setattr(sys, "argv", ["dtbench", "run", *arguments.split()])
+    with pytest.raises(SystemExit) as caught:
+        main()
+    out, err = capsys.readouterr()
+    assert (caught.value.code, out) == (2, "")
+    (line,) = err.splitlines()
+    assert ERRORS[arguments] in line
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["notes.txt", "taken"]
+
+
+def test_an_unknown_scenario(tmp_path):
+    run_cli("run", "detatch", cwd=tmp_path).expect_usage_error("did you mean 'detach'")
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_imports_nothing_heavy(tmp_path):
+    result = run_cli("--help", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"}).expect(0)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "pandas", "matplotlib", "scipy", "numpy", "pyperf", "jinja2"}
+    assert all(command in result.stdout for command in ("run", "list", "build"))
