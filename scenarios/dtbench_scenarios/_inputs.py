@@ -1,5 +1,7 @@
 """The inputs that most scenarios share: small enough that dispatch, not arithmetic, is the cost."""
 
+from collections.abc import Callable
+
 import torch
 from torch.distributed.tensor import Shard
 
@@ -16,3 +18,9 @@ def sharded(ctx: Context, *, requires_grad: bool = False) -> torch.Tensor:
 def replicated(ctx: Context, *, requires_grad: bool = False) -> torch.Tensor:
     """An 8x8 matrix that every rank holds whole."""
     return ctx.tensor((SIDE, SIDE), requires_grad=requires_grad)
+
+
+def whole(ctx: Context) -> Callable[[], object]:
+    """The reference of a scenario that gives `sharded` back as it is."""
+    full = sharded(ctx)
+    return lambda: full

@@ -6,12 +6,7 @@ from typing import cast
 from torch.distributed.tensor import DTensor
 
 from dtbench import Context, scenario
-from dtbench_scenarios._inputs import sharded
-
-
-def _whole(ctx: Context) -> Callable[[], object]:
-    full = sharded(ctx)
-    return lambda: full
+from dtbench_scenarios._inputs import sharded, whole
 
 
 def _own_rows(ctx: Context) -> Callable[[], object]:
@@ -19,7 +14,7 @@ def _own_rows(ctx: Context) -> Callable[[], object]:
     return lambda: rows
 
 
-@scenario(tags=["convert"], floor=None, reference=_whole)
+@scenario(tags=["convert"], floor=None, reference=whole)
 def from_local(ctx: Context) -> Callable[[], object]:
     """DTensor.from_local(shard, mesh, placements)."""
     x = cast(DTensor, sharded(ctx))

@@ -1,6 +1,7 @@
 """Interning specs, so that a key can name a spec's content by one object's identity."""
 
 import weakref
+from functools import partial
 from typing import NamedTuple
 
 from torch.distributed.device_mesh import DeviceMesh
@@ -41,7 +42,7 @@ def layout_of(spec: DTensorSpec) -> Layout | None:
         return None
     mesh = canonical_mesh(spec.mesh)
     layout = _layouts.setdefault((id(mesh), names.spec_fields(spec)), Layout(mesh))
-    watcher = weakref.ref(spec, lambda _, forget=_seen.pop: forget(address, None))
+    watcher = weakref.ref(spec, partial(_seen.pop, address))  # it is passed as the default
     _seen[address] = _Seen(spec._hash, layout, watcher)
     return layout
 

@@ -26,7 +26,7 @@ Observer = Callable[[OpOverload, Args, Kwargs, Any], None]
 
 class _Observing(TorchDispatchMode):
     def __init__(self, observer: Observer) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._observer = observer
 
     @classmethod

@@ -1,0 +1,125 @@
+"""A call through `fast`'s direct entry must be indistinguishable from one through torch's parser."""
+
+import contextlib
+import warnings
+
+import pytest
+import torch
+import torch.autograd.forward_ad as forward_ad
+import torch.nn.functional as F
+from torch.distributed.tensor import DTensor, Replicate
+
+import dtdispatch
+from dtdispatch._fast import direct
+
+# `a`, `b` and `c` are sharded by rows, and `w` is replicated. The second half are forms that the
+# direct entry must leave to torch, bad ones included.
+CALLS = """
+a + b; a + 2; a + True; a.add(b, alpha=2); a.add(other=b); torch.add(a, b, alpha=0.5, out=c)
+a.add_(b); a.__iadd__(1.5); a - b; torch.sub(a, 1, out=c); a.sub_(b, alpha=3); a.__isub__(b)
+a * 2.0; a * torch.tensor(3.0); torch.mul(a, b, out=c); a.mul_(2); a.__imul__(b); -a; a.neg()
+a / b; a.div(2); torch.div(a, b, out=c); a.div_(4.0); a.__itruediv__(b); a.long() / 2
+a.addcdiv_(b, c, value=-0.1); a.addcmul_(b, c); a.lerp_(b, 0.25); a.lerp_(b, c); a.zero_()
+a @ w; a.mm(w); torch.mm(a, w); torch.matmul(a, w); F.linear(a, w); torch.addmm(b, a, w, beta=2)
+torch.bmm(a.unsqueeze(1), a.unsqueeze(2)); a.sqrt(); torch.rsqrt(a); a.clone(); a.detach()
+torch.cat([a, b], 1); torch.cat((a, b), dim=-1); torch.stack([a, b], 2); a.chunk(2, 1)
+a.split(2, dim=1); a.split(3, 1); torch.split(a, 2, 1); a.unbind(1); torch.unbind(a, dim=1)
+a.sum(); a.sum(1); a.sum(dim=[1], keepdim=True); torch.sum(a, (1,)); a.mean(-1, True); a.mean()
+a.t(); a.transpose(0, 1); a.permute(1, 0); a.permute((1, 0)); a.view(16, 2, 2); a.view(-1)
+a.view(a.shape); a.reshape(16, 4); a.t().reshape(4, 16); a.uniform_(); a.normal_(1, 2.0)
+a.split([1, 3], 1); a.sum(1, dtype=torch.float64); a.sum(None); a.div(b, rounding_mode="floor")
+a + 1j; a + 2**63; a + "text"; a.add(); a.add(b, b); a.add(b, beta=1); a.add(b, other=b)
+a.add(b, out=c); a.view(True); a.view(16.0, 4); a.sum(True); a.transpose(0); a.mm(2); a.t(1)
+torch.reshape(a, 16, 4); torch.cat([a, 1]); torch.cat([]); torch.add(a, b, out=2); a.unbind(5)
+torch.add(a, b, out=None); a + torch.ones(16, 4); a.long().add_(0.5); a.clone(memory_format=1)
+"""
+EXPRESSIONS = [call for line in CALLS.strip().splitlines() for call in line.split("; ")]
+CONTEXTS = {
+    "plain": (False, contextlib.nullcontext),
+    "grad": (True, contextlib.nullcontext),
+    "no_grad": (True, torch.no_grad),
+    "inference": (False, torch.inference_mode),
+    "autocast": (False, lambda: torch.autocast("cpu")),
+}
+
+
+def describe(tensor, inputs):
+    local = tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+    return {
+        "values": str(local.tolist()),
+        "geometry": (tensor.shape, tensor.stride(), tensor.dtype, local.stride()),
+        "placements": getattr(tensor, "placements", None),
+        "version": None if tensor.is_inference() else tensor._version,
+        "autograd": (tensor.requires_grad, type(tensor.grad_fn).__name__),
+        "is": [tensor is given for given in inputs],
+        "view of": [tensor._base is given for given in inputs],
+    }
+
+
+def outcome(implementation, expression, shard, requires_grad, context):
+    with dtdispatch.use(implementation), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for _ in range(3):  # cold, learning, warm
+            given = {name: shard(seed=seed) for seed, name in enumerate("abc")}
+            given["w"] = shard(placement=Replicate())
+            given["b"].requires_grad_(requires_grad)
+            given["w"].requires_grad_(requires_grad)
+            inputs = list(given.values())
+            torch.manual_seed(0)
+            try:
+                with context():
+                    result = eval(expression, {"torch": torch, "F": F, **given})
+            except (TypeError, RuntimeError, IndexError, ValueError, OverflowError) as error:
+                return type(error)
+    results = result if isinstance(result, tuple | list) else [result]
+    return type(result), [describe(tensor, inputs) for tensor in (*results, *inputs)]
+
+
+@pytest.mark.parametrize("context", CONTEXTS)
+def test_it_does_what_torchs_parser_and_dispatcher_do(shard, context):
+    for expression in EXPRESSIONS:
+        expected = outcome("native-alias", expression, shard, *CONTEXTS[context])
+        assert outcome("fast", expression, shard, *CONTEXTS[context]) == expected, expression
+
+
+def test_every_direct_name_is_tried_above():
+    assert [name for name in direct._OVERLOADS if f"{name}(" not in CALLS] == []
+
+
+def test_a_write_to_an_inference_tensor_outside_the_mode_is_refused(shard):
+    with dtdispatch.use("fast"):
+        shard().add_(1)
+        with torch.inference_mode():
+            x = shard()
+        with pytest.raises(RuntimeError, match="inference tensor"):
+            x.add_(1)
+
+
+def test_forward_mode_tangents_are_not_dropped(shard):
+    with dtdispatch.use("fast"), forward_ad.dual_level():
+        dual = forward_ad.make_dual(torch.tensor(2.0), torch.tensor(1.0))
+        x = shard()
+        x * torch.tensor(2.0)
+        tangent = forward_ad.unpack_dual(x * dual).tangent
+        assert torch.equal(tangent._local_tensor, x._local_tensor)
+
+
+def test_attributes_are_torchs_own_and_a_patch_on_tensor_wins(shard, monkeypatch):
+    x = shard()
+    with dtdispatch.use("fast"):
+        assert DTensor.add is torch.Tensor.add
+        assert x.add.__self__ is x
+        monkeypatch.setattr(torch.Tensor, "add", lambda self, other: "patched")
+        assert x.add(x) == "patched"
+    assert "add" not in vars(DTensor)
+
+
+def test_views_follow_the_local_tensors_offset_and_strides(shard):
+    memory = torch.arange(64.0)
+    locals_ = [memory[:16].view(4, 4), memory[7:23].view(4, 4), memory[:16].view(4, 4).t()]
+    spec = shard()._spec
+    with dtdispatch.use("fast"):
+        for local in [*locals_, *locals_]:
+            x = DTensor(local, spec, requires_grad=False)
+            for got, want in zip(x.unbind(1), local.unbind(1), strict=True):
+                assert got._local_tensor.is_set_to(want)

@@ -1,0 +1,83 @@
+"""What runs, and what does not, when a plan is cached."""
+
+import sys
+
+import pytest
+import torch
+from torch.distributed.tensor import Partial, Replicate
+
+import dtdispatch
+from dtdispatch import _control
+
+aten = torch.ops.aten
+
+CALLS = {
+    "detach": lambda x, p: x.detach(),
+    "in place": lambda x, p: x.clamp_(0.5),
+    "out": lambda x, p: torch.add(x, x, out=x),
+    "list return": lambda x, p: x.split_with_sizes([1, 3], 1),
+    "list argument": lambda x, p: torch._foreach_mul([x, x], 2.0),
+    "rewritten sizes": lambda x, p: x.view(16, 2, 2),
+    "several returns": lambda x, p: x.sort(1),
+    "keyword": lambda x, p: x.sum(1, dtype=torch.float64),
+    "random": lambda x, p: x.uniform_(),
+    "implicit all-reduce": lambda x, p: p.relu(),
+}
+
+
+def python_functions_called(call, *args):
+    seen = []
+    sys.setprofile(lambda frame, event, _: event == "call" and seen.append(frame.f_code.co_name))
+    try:
+        call(*args)
+    finally:
+        sys.setprofile(None)
+    return seen[1:]
+
+
+@pytest.mark.filterwarnings("ignore:DTensor random operators")
+@pytest.mark.parametrize("name", CALLS)
+def test_a_hit_of_fast_runs_no_python_code(shard, name):
+    def inputs():  # with new spec objects each time
+        return shard(), shard(placement=Partial())
+
+    with dtdispatch.use("fast"):
+        CALLS[name](*inputs())
+        again = inputs()
+        before = dtdispatch.stats()
+        assert python_functions_called(CALLS[name], *again) == []
+        assert dtdispatch.stats().hits == before.hits + 1
+    with dtdispatch.use("slow"):
+        assert "unwrap" in python_functions_called(CALLS[name], *again)
+
+
+def test_an_op_on_a_pending_result_waits_without_python_code(shard, mesh):
+    def pending():
+        return shard(placement=Partial()).redistribute(mesh, [Replicate()], async_op=True)
+
+    want = pending().to_local() + 1
+    with dtdispatch.use("fast"):
+        for _ in range(3):
+            local = pending().to_local()
+        assert not local.completed
+        assert python_functions_called(lambda: local + 1) == []
+        assert local.completed
+        assert torch.equal(local + 1, want)
+
+
+def test_each_ladder_step_leaves_less_to_python(shard):
+    x = shard()
+    counts = []
+    for name in _control.NAMES[:-1]:
+        with dtdispatch.use(name):
+            x.t()
+            counts.append(len(python_functions_called(lambda: x.t())))
+    assert counts == sorted(set(counts), reverse=True)
+    assert counts[-1] == 0
+
+
+def test_from_local_gives_each_result_a_spec_of_its_own(shard):
+    with dtdispatch.use("fast"):
+        _, first, second = shard(), shard(), shard()
+        first._spec.placements = (Replicate(),)
+        assert second.placements == shard().placements != first.placements
