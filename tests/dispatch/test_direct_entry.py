@@ -1,4 +1,4 @@
-"""A call through `fast`'s direct entry must be indistinguishable from one through torch's parser."""
+"""A call through `fast`'s direct entry must look just like one through torch's parser."""
 
 import contextlib
 import warnings
@@ -95,13 +95,14 @@ def test_a_write_to_an_inference_tensor_outside_the_mode_is_refused(shard):
             x.add_(1)
 
 
-def test_forward_mode_tangents_are_not_dropped(shard):
+def test_a_forward_mode_tangent_is_refused_as_in_torch_and_not_dropped(shard):
     with dtdispatch.use("fast"), forward_ad.dual_level():
-        dual = forward_ad.make_dual(torch.tensor(2.0), torch.tensor(1.0))
-        x = shard()
-        x * torch.tensor(2.0)
-        tangent = forward_ad.unpack_dual(x * dual).tangent
-        assert torch.equal(tangent._local_tensor, x._local_tensor)
+        dual = forward_ad.make_dual(torch.ones(4, 4), torch.ones(4, 4))
+        shard() * torch.ones(4, 4)[0, 0]
+        with pytest.raises(RuntimeError, match="mixed"):
+            shard() * dual[0, 0]
+        with pytest.raises(NotImplementedError, match="jvp"):
+            shard(dual)
 
 
 def test_attributes_are_torchs_own_and_a_patch_on_tensor_wins(shard, monkeypatch):

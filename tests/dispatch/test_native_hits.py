@@ -57,8 +57,9 @@ def test_an_op_on_a_pending_result_waits_without_python_code(shard, mesh):
 
     want = pending().to_local() + 1
     with dtdispatch.use("fast"):
-        for _ in range(3):
-            local = pending().to_local()
+        for _ in range(2):
+            pending().to_local() + 1
+        local = pending().to_local()
         assert not local.completed
         assert python_functions_called(lambda: local + 1) == []
         assert local.completed

@@ -12,7 +12,7 @@ from dtdispatch._fast import build
 from dtdispatch._fast.recording import Move
 from dtdispatch._planning import operators
 from dtdispatch._planning.layouts import canonical_mesh
-from dtdispatch._planning.plan import Transfer
+from dtdispatch._planning.plan import Plan, Transfer
 from dtdispatch._planning.planner import make_plan
 from dtdispatch._slow.aliasing import fix_aliasing
 from dtdispatch._slow.lookup import remember
@@ -75,8 +75,8 @@ def op_name(op: OpOverload) -> tuple[str, str]:
     return schema.name, schema.overload_name
 
 
-def implicit_move(transfer: Transfer) -> Move:
-    return Move(transfer.source, transfer.target)
+def implicit_move(plan: Plan, transfer: Transfer) -> Move:
+    return Move(transfer.source, transfer.target, for_op=plan.op)
 
 
 def load() -> ModuleType:

@@ -70,6 +70,8 @@ class Forward:
             options["spec"] = plan.spec
             backward = Backward(SavedBackward(result), options, self.learn_backward_plan)
             plan = replace(plan, backward=backward)
+        elif isinstance(result, DTensor) and result.requires_grad:
+            plan = None  # in inference mode torch passes the flag on, without a history
         return result, plan
 
 

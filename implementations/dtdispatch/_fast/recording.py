@@ -36,12 +36,15 @@ class Move:
     source: DTensorSpec
     target: DTensorSpec
     async_op: bool = False
+    for_op: OpOverload | None = None  # the op that needs it, if the user did not ask for it
 
     @property
     def flattened_meshes(self) -> dict[str, Any]:
         return names.flattened_meshes(self.source.mesh)
 
     def __call__(self, local: torch.Tensor) -> torch.Tensor:
+        if self.for_op:
+            return runtime.redistribute_implicitly(self.for_op, local, self.source, self.target)
         return runtime.redistribute(local, self.source, self.target, async_op=self.async_op)
 
     def record(self, local: torch.Tensor) -> tuple[torch.Tensor, Recording | None]:

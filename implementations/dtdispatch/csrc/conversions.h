@@ -91,7 +91,7 @@ inline const Tensor* add_input(Key& key, const Tensor& input) {
 }
 
 // The cached plan's result, or else torch's: from `general`, or on a miss from `learn`, which gives
-// the result and the plan. `finish` completes a native result.
+// the result and the plan. `native` runs a plan.
 template <typename General, typename Learn, typename Native>
 py::object convert(const Key& key, General general, Learn learn, Native native) {
   if (const ConversionPtr plan = cache.find<Conversion>(key)) {
@@ -209,7 +209,8 @@ inline py::object convert_forward(py::handle function, PyObject* args, PyObject*
   const bool is_parameter = PyObject_HasAttr(object, is_param.get()) != 0;
   Key key;
   key.add(Tag::kConversion, reinterpret_cast<uintptr_t>(function.ptr()));
-  key.add(Tag::kInt, (grad_mode ? 1U : 0U) | (needs_grad ? 2U : 0U) | (is_parameter ? 4U : 0U));
+  key.add(Tag::kInt, (grad_mode ? 1U : 0U) | (input.requires_grad() ? 2U : 0U) |
+                         (is_parameter ? 4U : 0U) | (c10::InferenceMode::is_enabled() ? 8U : 0U));
   PyObject* mesh = nullptr;
   const Tensor* local = add_options(key, args, kwargs, mesh) ? add_input(key, input) : nullptr;
   if (local == nullptr || (needs_grad && compiled_autograd_is_on())) {

@@ -25,9 +25,14 @@ inline bool is_eager(c10::impl::LocalDispatchKeySet thread) {
          !thread.excluded_.has(c10::DispatchKey::Python);
 }
 
+// Errs towards true. To ask autograd itself would take a lock, which is not safe with the GIL.
 inline bool has_forward_grad(const Tensor& tensor) {
   const auto* meta = torch::autograd::impl::get_autograd_meta(tensor);
-  return meta != nullptr && tensor._fw_grad(/*level=*/0).defined();
+  if (meta == nullptr || meta->fw_grad_) {
+    return meta != nullptr;
+  }
+  const auto* view = torch::autograd::impl::get_view_autograd_meta(tensor);
+  return view != nullptr && view->has_fw_view() && has_forward_grad(view->get_forward_view().base_);
 }
 
 // The keys that the dispatcher would visit, if autograd's and ours are the only ones among them and
@@ -79,6 +84,7 @@ inline Stack run_directly(const Signature& signature, c10::ArrayRef<IValue> argu
         c10::after_ADInplaceOrView_keyset | c10::DispatchKeySet(c10::DispatchKey::ADInplaceOrView);
     signature.op->handle().redispatchBoxed(keys & kFromViewTracking, &stack);
   } else {
+    const WithoutGil unlocked;  // autograd and autocast take locks whose holders may want it
     signature.op->handle().callBoxed(stack);
   }
   return stack;

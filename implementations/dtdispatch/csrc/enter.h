@@ -40,9 +40,6 @@ inline Refusal why_not_now(const Plan& plan) {
   if (plan.random && tracker.in(bridge.random_state) != Py_None) {
     return "RNG tracker";
   }
-  if (!plan.transfers.empty() && !may_replay()) {
-    return "redistribution is being watched";
-  }
   return plan.refusal;
 }
 

@@ -14,7 +14,7 @@ inline const Tensor* pending_elem(const Tensor& tensor) {
   }
   PyObject* elem = bridge.pending_elem.get(python_object(tensor));
   const bool plain =
-      elem != nullptr && THPVariable_CheckExact(elem) && is_concrete(THPVariable_Unpack(elem));
+      elem != nullptr && THPVariable_CheckExact(elem) && is_plain(THPVariable_Unpack(elem));
   return plain ? &THPVariable_Unpack(elem) : nullptr;
 }
 

@@ -52,7 +52,7 @@ struct Plan {
         stateful(plan.attr("stateful").cast<bool>()) {
     for (const py::handle transfer : plan.attr("transfers")) {
       transfers.emplace_back(Slot::read(transfer.attr("slot")).value(),
-                             Move(python("implicit_move")(transfer)));
+                             Move(python("implicit_move")(plan, transfer)));
     }
     for (const auto& [position, value] :
          plan.attr("rewrites").cast<std::vector<std::pair<size_t, py::object>>>()) {

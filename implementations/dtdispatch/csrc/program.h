@@ -93,7 +93,7 @@ class Move {
 
   Tensor operator()(const Tensor& local) const {
     const Tensor* elem = pending_elem(local);
-    if ((is_subclass(local) && elem == nullptr) || !is_concrete(local)) {
+    if ((elem == nullptr && !is_plain(local)) || !may_replay()) {
       return to_tensor(move_(to_python(local)));
     }
     // All that torch's code looks at, besides the two specs.

@@ -142,6 +142,15 @@ inline bool is_concrete(const Tensor& tensor) {
          !impl->is_nested();
 }
 
+// No subclass, no conjugate bit or the like, and a device whose tensors are nothing special.
+inline bool is_plain(const Tensor& tensor) {
+  constexpr c10::DispatchKeySet kPlain(
+      {c10::DispatchKey::CPU, c10::DispatchKey::CUDA, c10::DispatchKey::Meta,
+       c10::DispatchKey::AutogradFunctionality, c10::DispatchKey::ADInplaceOrView,
+       c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA});
+  return (tensor.key_set() | kPlain) == kPlain && is_concrete(tensor);
+}
+
 // The elements from a tensor's first to just past its last.
 inline int64_t span_of(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
   int64_t span = 1;

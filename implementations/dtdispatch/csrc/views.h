@@ -56,15 +56,6 @@ class Views {
         span_(span_of(base.sizes(), base.strides())),
         is_list_(is_list) {}
 
-  // No subclass, no conjugate bit and the like, and a device whose tensors are nothing special.
-  static bool is_plain(const Tensor& tensor) {
-    constexpr c10::DispatchKeySet kPlain(
-        {c10::DispatchKey::CPU, c10::DispatchKey::CUDA, c10::DispatchKey::AutogradFunctionality,
-         c10::DispatchKey::ADInplaceOrView, c10::DispatchKey::AutocastCPU,
-         c10::DispatchKey::AutocastCUDA});
-    return (tensor.key_set() | kPlain) == kPlain;
-  }
-
   // FSDP frees storages under live tensors, and a view of one is the op's to allow or refuse.
   bool lies_in_storage(const Tensor& base) const {
     return (base.storage_offset() + span_) * base.itemsize() <= base.storage().nbytes();
