@@ -14,7 +14,7 @@ from dtbench.workers.messages import Launch
 from dtbench.worlds.spec import World
 
 _STAGE = "dtbench.measure.stage"
-_YARDSTICK_LOOPS = 50
+_YARDSTICK_LOOPS = 25
 _MOST_LOOPS = 100_000
 _FEWEST_TURNS = 3
 _SINGLE_CALLS = (3, 400)
@@ -27,9 +27,16 @@ class _Pace:
     # A scenario so slow that one call overruns a turn gets fewer turns, to stay near this.
     bout_ns: int
 
+    def turns_for(self, cycle_ns: float) -> int:
+        """How many turns each contestant takes, if one turn of each adds up to `cycle_ns`."""
+        return max(_FEWEST_TURNS, min(self.turns, int(self.bout_ns / cycle_ns)))
+
 
 _FULL = _Pace(turns=10, turn_ns=3_000_000, bout_ns=3_000_000_000)
 _QUICK = _Pace(turns=4, turn_ns=2_000_000, bout_ns=500_000_000)
+# A lone rank has no barrier to outweigh, so the same time is cut finer. The closer two turns are,
+# the likelier the machine had the same speed in both.
+_FINE = _Pace(turns=40, turn_ns=1_000_000, bout_ns=400_000_000)
 
 
 class Time:
@@ -44,14 +51,16 @@ class Time:
 
     def settings(self, quick: bool) -> dict[str, Param]:
         pace = _QUICK if quick else _FULL
-        return {"turns": pace.turns, "turn_ms": pace.turn_ns / 1e6, "yardstick": yardstick.VERSION}
+        usual = {"turns": pace.turns, "turn_ms": pace.turn_ns / 1e6}
+        fine = {} if quick else {"fake_turns": _FINE.turns, "fake_turn_ms": _FINE.turn_ns / 1e6}
+        return {**usual, **fine, "yardstick": yardstick.VERSION}
 
     def measure(self, bout: Bout) -> dict[str, Sample]:
-        pace = _QUICK if bout.quick else _FULL
-        sized = {name: _size_turn(bout, name, pace.turn_ns) for name in bout.workers}
+        paces = [_QUICK] if bout.quick else [_FINE, _FULL] if bout.world.kind == "fake" else [_FULL]
+        sized = {name: _size_turn(bout, name, paces[0].turn_ns) for name in bout.workers}
         loops = {name: count for name, (count, _) in sized.items()}
         cycle_ns = sum(turn_ns for _, turn_ns in sized.values())
-        turn_count = max(_FEWEST_TURNS, min(pace.turns, int(pace.bout_ns / cycle_ns)))
+        turn_count = max(pace.turns_for(cycle_ns) for pace in paces)
 
         turns: dict[str, list[list[Span]]] = {name: [] for name in loops}
         yardstick_ns = []
