@@ -101,6 +101,12 @@ def test_what_was_not_measured_never_passes(dtbench, new_run, options, status, w
     assert words in detail(result)
 
 
+def test_a_broken_reference_is_not_hidden_by_impl(dtbench, new_run):
+    run = new_run(statuses={("add", "torch"): Status.FAILED})
+    dtbench("gate", run, "--against=torch", "--impl=fast").expect(3)
+    dtbench("gate", run, "--against=slow", "--impl=fast").expect(0)
+
+
 def test_a_new_scenario_is_shown_and_does_not_block(dtbench, new_run):
     old = new_run(scenarios=["detach"])
     result = dtbench("gate", new_run(), "--baseline", old, "--impl=fast", JSON).expect(0)

@@ -60,8 +60,11 @@ class _Gate:
             yield Check(Result.BROKEN, "run", "the run is incomplete: it was stopped early")
         for failure in manifest.failures:
             yield Check(Result.BROKEN, "run", str(failure))
+        involved = {contestant.name for contestant in self.chosen}
+        if self.pairing and self.pairing.within:
+            involved |= {pair.reference.name for pair in self.pairing.pairs}
         for cell in self.cells:
-            if cell.contestant in self.chosen and cell.status in (Status.WRONG, Status.FAILED):
+            if cell.contestant.name in involved and cell.status in (Status.WRONG, Status.FAILED):
                 yield _unmeasured(cell.key, cell)
 
     def check_baseline(self) -> Iterator[Check | Limit]:
