@@ -103,8 +103,8 @@ def _reference(contestant: Contestant, against: str | None, run: Run, baseline: 
     for each in baseline.manifest.contestants:
         if each.interpreter and each.name == against:
             return each
-    if against in (each.label for each in interpreters):
-        return Contestant(contestant.implementation, against or "")
+    if against and against in {each.label for each in interpreters}:
+        return Contestant(contestant.implementation, against)
     # Where each run has one interpreter, what the user called it does not matter.
     single = len(interpreters) == len(run.manifest.interpreters) == 1
     label = interpreters[0].label if single else contestant.interpreter

@@ -134,4 +134,4 @@ def _patterns(value: object) -> tuple[str, ...]:
     items = value if isinstance(value, list | tuple) else [value]
     if not items or not all(isinstance(item, str) and item.strip() for item in items):
         raise ValueError(f"{value!r} is not a name or a list of names, each in quotes")
-    return tuple(item.strip() for item in items)
+    return tuple(str(item).strip() for item in items)
