@@ -10,13 +10,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
 
 from dtbench.baselines import TORCH
-from dtbench.profiling.messages import Order
-from dtbench.profiling.subject import Subject
+from dtbench.measure.crew import idlest_core
+from dtbench.profiling.subject import Subject, time_in_turns
 from dtbench.store.traces import read_trace
+from dtbench.workers.pool import Pool
+from dtbench.workers.survey import Survey
 from dtbench.worlds.spec import parse_world
 
 WORLD = "fake:4"
@@ -56,11 +58,14 @@ def estimated_share(name: str, implementation: str, clock: str) -> float:
 
 
 def measured_share(name: str, implementation: str) -> float:
-    orders = [Order((name,), each, parse_world(WORLD)) for each in (TORCH, implementation)]
-    with Subject(orders[0]) as before, Subject(orders[1]) as after:
-        before.wait_until_set_up()
-        after.wait_until_set_up()
-        return median(1 - after.take_turn() / before.take_turn() for _ in range(TURNS))
+    with Pool() as pool, ExitStack() as stack:
+        ((source, info),) = Survey(pool).select([name], [])
+        world, core = parse_world(WORLD), idlest_core()
+        pair = [stack.enter_context(Subject(pool, world, e, core)) for e in (TORCH, implementation)]
+        for subject in pair:
+            subject.prepare(source, info.name)
+        before_ns, after_ns = time_in_turns(pair, TURNS)
+    return 1 - after_ns / before_ns
 
 
 def main() -> int:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 import xml.etree.ElementTree as ET
 from collections import Counter
 
@@ -88,7 +89,7 @@ def test_a_scenario_that_raises_shows_its_traceback_and_leaves_no_run(tmp_path):
     write(tmp_path / "mine.py", SCENARIOS)
     result = run_cli("profile", "mine.py", "broken", "--world", "threads:2", cwd=tmp_path).expect(3)
     assert "lambda: 1 / 0" in result.stderr
-    assert "ZeroDivisionError" in result.stderr.splitlines()[-1]
+    assert "ZeroDivisionError" in result.stderr
     assert not (tmp_path / "results").exists()
 
 
@@ -117,7 +118,7 @@ def test_a_failing_py_spy_is_quoted_with_a_remedy(tmp_path, monkeypatch, said, r
     write(tmp_path / "py-spy", f"#!/bin/sh\necho '{said}' >&2\nexit 1\n").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(DtbenchError) as raised:
-        sample(os.getpid(), Sampling(1, 100, native=True), waits=False)
+        sample(os.getpid(), Sampling(1, 100, native=True), lambda: time.sleep(0.01), waits=False)
     assert said in str(raised.value)
     assert remedy in str(raised.value)
 
@@ -134,7 +135,7 @@ def test_a_failing_py_spy_is_quoted_with_a_remedy(tmp_path, monkeypatch, said, r
     ],
 )
 def test_frames_are_tidied_and_those_outside_the_marker_dropped(raw, tidy):
-    folded = f"main (w.py:1);_measured_region (w.py:2);{raw} 3\nmain (w.py:1);{raw} 5\n"
+    folded = f"main (w.py:1);measured_region (w.py:2);{raw} 3\nmain (w.py:1);{raw} 5\n"
     assert parse_stacks(folded) == {(ROOT, tidy): 3}
 
 

@@ -9,7 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from dtbench.store.model import Kind
 from dtbench.store.traces import read_trace
+from dtbench.store.writer import RunWriter, new_manifest
 from support.cli import COMMAND, run_cli, write
 
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
@@ -53,8 +55,11 @@ def test_a_module_on_threads_with_warm_up_left_out_and_one_rank_exiting(tmp_path
     write(tmp_path / "package/__init__.py", "")
     write(tmp_path / "package/__main__.py", STEPS + ending)
     options = ("--world", "threads:2", "--warmup", "1step", "--no-calibrate", "--format", "json")
-    result = run_cli("trace", *options, "-m", "package", "--top", "7", cwd=tmp_path).expect(7)
-    trace = result.json()
+    RunWriter(new_manifest(Kind.RUN, ["dtbench"]), tmp_path / "run").finish()
+    words = ("trace", *options, "--into", "run", "-m", "package", "--top", "7")
+    trace = run_cli(*words, cwd=tmp_path).expect(7).json()
+    assert dispatches(read_trace(tmp_path / "run")) == {0: 3, 1: 6}
+    run_cli(*words, cwd=tmp_path).expect_usage_error("already has trace.json")
     assert [(r["dispatches"], r["misses"]) for r in trace["ranks"]] == [(3, 0), (6, 0)]
     assert [r["ending"] for r in trace["ranks"]] == ["had not finished", "exited with status 7"]
     assert (trace["clock"], trace["warmup"]) == ("cpu", "1 optimizer step")

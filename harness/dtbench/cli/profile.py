@@ -40,7 +40,7 @@ def profile(
 ) -> None:
     """Sample a scenario's call: flame graphs, top functions and time by pipeline stage."""
     from dtbench.baselines import TORCH
-    from dtbench.plugins import parse_implementations, require_installed
+    from dtbench.measure.options import RunOptions, parse_specs
     from dtbench.profiling.sampler import Sampling
     from dtbench.profiling.session import run_profile
     from dtbench.profiling.terminal import render_profiles
@@ -54,9 +54,12 @@ def profile(
         raise UsageError(f"--top {top}: give 1 or more")
     if world.strip() == "env":
         raise UsageError("profile starts its own ranks: use --world fake:N, threads:N or gloo:N")
-    implementations = parse_implementations(impl or [TORCH])
-    require_installed(implementations)
-    chosen = parse_world(world, mesh, device)
-    sampling = Sampling(seconds, rate, native)
-    profiles = run_profile(targets, implementations, chosen, sampling, output, into)
+    options = RunOptions(
+        command=(),
+        worlds=(parse_world(world, mesh, device),),
+        targets=tuple(targets),
+        implementations=parse_specs(impl or [TORCH]),
+        output=output,
+    )
+    profiles = run_profile(options, Sampling(seconds, rate, native), into)
     print(render_profiles(profiles, format, top), end="")

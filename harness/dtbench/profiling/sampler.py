@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sysconfig
 import tempfile
+import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,38 +57,45 @@ def find_py_spy() -> str:
     return found
 
 
-def sample(pid: int, sampling: Sampling, waits: bool) -> Samples:
-    """With `waits`, a thread is sampled while it is blocked too."""
+def sample(pid: int, sampling: Sampling, work: Callable[[], object], waits: bool) -> Samples:
+    """Repeat `work` while py-spy runs. With `waits`, blocked threads are sampled too."""
     with tempfile.TemporaryDirectory(prefix="dtbench-") as scratch:
-        raw = Path(scratch, "stacks.txt")
+        raw, log = Path(scratch, "stacks.txt"), Path(scratch, "log.txt")
         command = [find_py_spy(), "record", "--pid", str(pid), "--output", str(raw)]
         command += ["--format", "raw", "--rate", str(sampling.rate_hz)]
         command += ["--duration", str(sampling.seconds)]
         command += ["--native"] * sampling.native + ["--idle"] * waits
         # It takes every sample that it owes, however far behind it falls.
         limit_s = _GRACE_S + sampling.seconds * max(1, sampling.rate_hz / 10)
-        try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
-                env={**os.environ, "RUST_LOG": "warn", "RUST_BACKTRACE": "0"},
-                timeout=limit_s,
-            )
-        except subprocess.TimeoutExpired:
-            raise DtbenchError(f"py-spy hung: lower --rate, or {_NO_NATIVE}") from None
+        _run_beside(command, work, log, limit_s)
         stacks = parse_stacks(raw.read_text(errors="replace")) if raw.exists() else Counter()
+        output = log.read_text(errors="replace")
     if not stacks:
-        raise DtbenchError(_explain(done.stdout))
-    counted = re.search(r"Errors: (\d+)", done.stdout)
+        raise DtbenchError(_explain(output))
+    counted = re.search(r"Errors: (\d+)", output)
     errors = int(counted[1]) if counted else 0
     warning = ""
     if errors > _TOLERATED_ERRORS * stacks.total():
-        warning = f"{errors} samples were lost, so the rest may be skewed. {_explain(done.stdout)}"
+        warning = f"{errors} samples were lost, so the rest may be skewed. {_explain(output)}"
     return Samples(stacks, warning)
+
+
+def _run_beside(command: list[str], work: Callable[[], object], log: Path, limit_s: float) -> None:
+    deadline_s = time.monotonic() + limit_s
+    environment = {**os.environ, "RUST_LOG": "warn", "RUST_BACKTRACE": "0"}
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
+        ) as py_spy,
+    ):
+        try:
+            while py_spy.poll() is None:
+                if time.monotonic() > deadline_s:
+                    raise DtbenchError(f"py-spy hung: lower --rate, or {_NO_NATIVE}")
+                work()
+        finally:
+            py_spy.kill()
 
 
 def _explain(output: str) -> str:

@@ -1,97 +1,104 @@
 """One `dtbench profile`: set up, time in turns, sample, store."""
 
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
 
-from dtbench.errors import UsageError
-from dtbench.plugins import require_file
+from dtbench.errors import DtbenchError, UsageError
+from dtbench.measure.crew import idlest_core
+from dtbench.measure.options import RunOptions
+from dtbench.measure.plan import Plan, make_plan
 from dtbench.profiling.exports import export
-from dtbench.profiling.messages import Order
-from dtbench.profiling.sampler import Samples, Sampling, find_py_spy, sample
+from dtbench.profiling.sampler import Sampling, find_py_spy
 from dtbench.profiling.stacks import split_by_stage
-from dtbench.profiling.subject import Subject
-from dtbench.scenarios.catalog import is_file
+from dtbench.profiling.subject import Subject, time_in_turns
+from dtbench.scenarios.catalog import is_file, matches
 from dtbench.store.destination import Destination, check_destination
 from dtbench.store.model import Kind
 from dtbench.store.profiles import Profile, pack, read_profiles, write_profiles
+from dtbench.terminal import say, say_failures, sigterm_as_interrupt
+from dtbench.workers.messages import Trouble
+from dtbench.workers.pool import Pool
+from dtbench.workers.worker import WorkerFailed
 from dtbench.worlds.spec import World
 
-_SIZING_TURNS = 4
 _TURNS = 11
+_NAMES_SHOWN = 6
 
 
-def run_profile(
-    targets: Sequence[str],
-    implementations: Sequence[str],
-    world: World,
-    sampling: Sampling,
-    output: Path | None,
-    into: Path | None,
-) -> list[Profile]:
-    for file in filter(is_file, targets):
-        require_file(Path(file))
-    check_destination(output, into)
+def run_profile(options: RunOptions, sampling: Sampling, into: Path | None) -> list[Profile]:
+    check_destination(options.output, into)
     earlier = read_profiles(into) if into else ()
     find_py_spy()
+    (world,) = options.worlds
     profiles: list[Profile] = []
     destination = None
-    with ExitStack() as stack:
-        orders = (Order(tuple(targets), each, world) for each in implementations)
-        subjects = [stack.enter_context(Subject(order)) for order in orders]
-        set_ups = [subject.wait_until_set_up() for subject in subjects]
-        scenario = set_ups[0][0].scenario
-        _refuse_repeats(earlier, scenario, world, subjects)
-        for subject, (ready, pid), call_ns in zip(subjects, set_ups, _time(subjects), strict=True):
-            _say(f"sampling {scenario} under {subject.name} for {sampling.seconds} s")
-            samples = _sample(subject, pid, sampling, world)
-            stages = split_by_stage(samples.stacks, ready.stages)
-            labels = (scenario, world.name, subject.name)
-            profiles.append(
-                Profile(*labels, sampling.native, call_ns, *pack(samples.stacks), stages)
-            )
-            destination = destination or Destination(Kind.PROFILE, world, output, into)
-            write_profiles(destination.path, (*earlier, *profiles))
+    with sigterm_as_interrupt(), Pool() as pool:
+        plan = make_plan(options, [pool])
+        say_failures(("could not load", failure) for failure in plan.failures)
+        if len(plan.entrants) < len(options.implementations):
+            raise DtbenchError("an implementation could not be loaded, so nothing was profiled")
+        source, scenario = _choose(plan, options.targets)
+        _refuse_repeats(earlier, scenario, world, plan)
+        try:
+            for profile in _take(pool, plan, world, (source, scenario), sampling):
+                profiles.append(profile)
+                destination = destination or Destination(Kind.PROFILE, world, options.output, into)
+                write_profiles(destination.path, (*earlier, *profiles))
+        except WorkerFailed as error:
+            if error.trouble is Trouble.UNSUPPORTED:
+                raise UsageError(f"{scenario} is unsupported here: {error.failure}") from error
+            say_failures([(scenario, error.failure)])
+            raise DtbenchError(f"{scenario} could not be profiled") from error
     assert destination is not None
     for name in export(destination.path, profiles):
-        _say(f"wrote {destination.shown / name}")
+        say(f"wrote {destination.shown / name}")
+    destination.describe(interpreters=plan.interpreters)
     destination.finish()
-    _say(f"`dtbench report {destination.shown}` puts them on one page")
+    say(f"`dtbench report {destination.shown}` puts them on one page")
     return profiles
 
 
-def _refuse_repeats(
-    earlier: Sequence[Profile], scenario: str, world: World, subjects: Sequence[Subject]
-) -> None:
+def _choose(plan: Plan, targets: Sequence[str]) -> tuple[str, str]:
+    """The scenario's source and name. Given a file and a name, the name picks within the file."""
+    patterns = [target for target in targets if not is_file(target)]
+    chosen = [
+        (source, info.name)
+        for source, info in plan.scenarios
+        if not patterns or any(matches(info, pattern) for pattern in patterns)
+    ]
+    if len(chosen) > 1:
+        raise UsageError(
+            f"profile takes one scenario, and {' '.join(targets)} gives {len(chosen)}: "
+            f"name one, such as {', '.join(name for _, name in chosen[:_NAMES_SHOWN])}"
+        )
+    return chosen[0]
+
+
+def _refuse_repeats(earlier: Sequence[Profile], scenario: str, world: World, plan: Plan) -> None:
     taken = {(each.scenario, each.world, each.implementation) for each in earlier}
-    for subject in subjects:
-        if (scenario, world.name, subject.name) in taken:
+    for entrant in plan.entrants:
+        if (scenario, world.name, entrant.name) in taken:
             raise UsageError(
-                f"the run already has a profile of {scenario} under {subject.name}, "
+                f"the run already has a profile of {scenario} under {entrant.name}, "
                 "and a run overwrites nothing: leave out --into"
             )
 
 
-def _time(subjects: Sequence[Subject]) -> list[float]:
-    """In turns, so that a differential flame graph does not show the machine's drift."""
-    turns = [[subject.take_turn() for subject in subjects] for _ in range(_SIZING_TURNS + _TURNS)]
-    return [median(times_ns) for times_ns in zip(*turns[_SIZING_TURNS:], strict=True)]
-
-
-def _sample(subject: Subject, pid: int, sampling: Sampling, world: World) -> Samples:
-    subject.keep_calling()
-    try:
-        # A threaded rank that waits has given the core to another, whose samples count.
-        samples = sample(pid, sampling, waits=world.kind != "threads")
-    finally:
-        subject.require_alive()  # the cause, if py-spy lost the process
-    subject.stop()
-    if samples.warning:
-        _say(f"warning: {samples.warning}")
-    return samples
-
-
-def _say(text: str) -> None:
-    print(f"dtbench: {text}", file=sys.stderr)
+def _take(
+    pool: Pool, plan: Plan, world: World, chosen: tuple[str, str], sampling: Sampling
+) -> Iterator[Profile]:
+    source, scenario = chosen
+    core = idlest_core()
+    with ExitStack() as stack:
+        subjects = [stack.enter_context(Subject(pool, world, e.spec, core)) for e in plan.entrants]
+        for subject in subjects:
+            subject.prepare(source, scenario)
+        for subject, call_ns in zip(subjects, time_in_turns(subjects, _TURNS), strict=True):
+            say(f"sampling {scenario} under {subject.name} for {sampling.seconds} s")
+            samples = subject.sample(sampling)
+            if samples.warning:
+                say(f"warning: {samples.warning}")
+            stages = split_by_stage(samples.stacks, subject.stages())
+            labels = (scenario, world.name, subject.name)
+            yield Profile(*labels, sampling.native, call_ns, *pack(samples.stacks), stages)

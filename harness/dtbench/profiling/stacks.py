@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from dtbench.errors import UsageError
-from dtbench.profiling.messages import MARKER
+from dtbench.profiling.region import measured_region
 from dtbench.store.profiles import Stack
 from dtbench.store.scrub import short_path
 
@@ -26,7 +26,7 @@ def parse_stacks(folded: str) -> Counter[Stack]:
     stacks: Counter[Stack] = Counter()
     for line in folded.splitlines():
         text, _, samples = line.rpartition(" ")
-        _, marker, within = text.partition(f"{MARKER} (")
+        _, marker, within = text.partition(f"{measured_region.__name__} (")
         if marker and samples.isdecimal():
             stacks[ROOT, *map(_tidy, within.split(";")[1:])] += int(samples)
     return stacks

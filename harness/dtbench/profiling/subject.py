@@ -1,83 +1,56 @@
-"""The parent's handle on a profile's worker."""
+"""A worker that holds one scenario's call, warm, under one implementation."""
 
 import os
-import subprocess
-import sys
-from multiprocessing import Pipe
-from typing import Any, Self
+from collections.abc import Sequence
+from statistics import median
 
-from dtbench.errors import DtbenchError
-from dtbench.failures import describe_exit
+from dtbench.errors import UsageError
+from dtbench.metrics.time import call_ns
 from dtbench.plugins import implementation_name
-from dtbench.profiling.messages import FOR_EVER, Order, Ready
+from dtbench.profiling.sampler import Samples, Sampling, sample
+from dtbench.workers.pool import Pool
+from dtbench.workers.worker import Worker
+from dtbench.worlds.spec import World
 
-_BUILD_LIMIT_S = 900
-_CALL_LIMIT_S = 120
+_STAGE = "dtbench.measure.stage"
+_REGION = "dtbench.profiling.region"
 _TURN_NS = 20e6
+_SIZING_TURNS = 4
+_TURNS_A_BATCH = 10
 
 
-class Subject:
-    """One implementation, making one scenario's call."""
-
-    def __init__(self, order: Order) -> None:
-        self.name = implementation_name(order.implementation)
-        self._pipe, theirs = Pipe()
-        program = [sys.executable, "-P", "-m", f"{__package__}.worker"]
-        self._process = subprocess.Popen(
-            [*program, str(os.getpid()), str(theirs.fileno())],
-            pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            stdout=2,  # what a scenario prints is no result
-            start_new_session=True,  # so that Ctrl-C is ours to handle
-        )
-        theirs.close()
-        self._pipe.send(order)
+class Subject(Worker):
+    def __init__(self, pool: Pool, world: World, implementation: str, core: int | None) -> None:
+        super().__init__(pool, world, implementation, core=core)
+        self.name = implementation_name(implementation)
         self._loops = 1
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
-    def stop(self) -> None:
-        self._process.kill()
-        self._process.wait()
-
-    def wait_until_set_up(self) -> tuple[Ready, int]:
-        """The second is the process to sample."""
-        return self._receive(_BUILD_LIMIT_S), self._receive(_CALL_LIMIT_S)
+    def prepare(self, source: str, scenario: str) -> None:
+        if self.ask(f"{_STAGE}:prepare", source, scenario, False)[0] is None:
+            raise UsageError(f"scenario {scenario} does not apply to {self.name}")
+        for _ in range(_SIZING_TURNS):
+            self._loops = max(1, min(20 * self._loops, round(_TURN_NS / self.take_turn())))
 
     def take_turn(self) -> float:
-        """Nanoseconds for a call. Each turn sizes the next."""
-        self._send(self._loops)
-        call_ns: float = self._receive(_CALL_LIMIT_S)
-        self._loops = max(1, min(10 * self._loops, round(_TURN_NS / call_ns)))
-        return call_ns
+        """Nanoseconds for a call."""
+        return call_ns(self.world, self.ask(f"{_STAGE}:timed_loop", self._loops), self._loops)
 
-    def keep_calling(self) -> None:
-        self._send(FOR_EVER)
+    def stages(self) -> dict[str, tuple[str, ...]]:
+        return dict(self.ask(f"{_REGION}:stages")[0])
 
-    def require_alive(self) -> None:
-        """A worker that keeps calling says nothing, unless it has failed."""
-        if self._pipe.poll(0.1):
-            self._receive(0)
+    def sample(self, sampling: Sampling) -> Samples:
+        """Of rank 0's process."""
+        self.ask(f"{_REGION}:admit_sampler", os.getpid())
+        return sample(
+            self.pids[0],
+            sampling,
+            lambda: self.ask(f"{_REGION}:measured_region", self._loops * _TURNS_A_BATCH),
+            # A threaded rank that waits has given the core to another, whose samples count.
+            waits=self.world.kind != "threads",
+        )
 
-    def _send(self, loops: int) -> None:
-        try:
-            self._pipe.send(loops)
-        except OSError:
-            self._receive(0)
 
-    def _receive(self, limit_s: float) -> Any:
-        try:
-            if not self._pipe.poll(limit_s):
-                raise DtbenchError(f"{self.name}: the scenario did not answer within {limit_s} s")
-            answer = self._pipe.recv()
-        except (EOFError, OSError):
-            raise DtbenchError(f"{self.name}: {describe_exit(self._process.wait())}") from None
-        if type(answer) is DtbenchError:
-            raise DtbenchError(f"{self.name}: {answer}")
-        if isinstance(answer, DtbenchError):
-            raise answer
-        return answer
+def time_in_turns(subjects: Sequence[Subject], turns: int) -> list[float]:
+    """Each one's nanoseconds for a call, with the machine's drift shared evenly."""
+    times_ns = [[subject.take_turn() for subject in subjects] for _ in range(turns)]
+    return [median(each) for each in zip(*times_ns, strict=True)]
