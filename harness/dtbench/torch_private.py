@@ -97,18 +97,28 @@ def collectives_of(call: Callable[[], object]) -> list[str]:
     The old profiler is the one that keeps to its thread, and unlike a dispatch mode it does not
     change the path that an op takes.
     """
-    with profiler_legacy.profile() as profile:
+    autograd: Any = torch.autograd
+    autograd._enable_profiler_legacy(profiler_legacy.profile().config())
+    try:
         call()
+    finally:
+        threads = autograd._disable_profiler_legacy()
+    # The raw events, since torch's parser of them fails on gloo's, which end on another thread.
+    names = []
+    for events in threads:
+        inside = None  # a functional collective calls a plain one, and the two count once
+        for event in events:
+            if event.kind() == "pop" and event.handle() == inside:
+                inside = None
+            elif event.kind() == "push" and inside is None and _is_collective(event.name()):
+                inside = event.handle()
+                names.append(event.name())
+    return names
 
-    def issues(event: Any) -> bool:
-        space, _, name = event.name.partition("::")
-        return space in _COLLECTIVE_SPACES and not name.startswith(("wait", "_wrap"))
 
-    def nested(event: Any) -> bool:
-        parent = event.cpu_parent
-        return parent is not None and (issues(parent) or nested(parent))
-
-    return [e.name for e in profile.function_events or () if issues(e) and not nested(e)]
+def _is_collective(op: str) -> bool:
+    space, _, name = op.partition("::")
+    return space in _COLLECTIVE_SPACES and not name.startswith(("wait", "_wrap", "mesh_"))
 
 
 def leaves(tree: object) -> list[Any]:

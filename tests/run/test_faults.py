@@ -55,7 +55,7 @@ FAULTS = """
     @dtbench.scenario
     def sound(ctx):
         x = ctx.tensor((8, 8), Shard(0))
-        return lambda: x + 1
+        return lambda: [x.softmax(0) for _ in range(5)]
 """
 PLUG_INS = """
     import ctypes, time
@@ -132,7 +132,8 @@ def test_the_rest_still_runs(faulty, world):
     assert faulty.run.manifest.complete
     assert faulty.run.cell("while_timed", world, "torch").status is Status.FAILED
     assert "return the call" in faulty.run.cell("returns_no_call", world, "torch").failure.message
-    assert faulty.run.cell("sound", world, "torch").samples
+    sound = faulty.run.cell("sound", world, "torch")
+    assert (len(sound.samples), sound.counts["collectives"]) == (1, 5)
 
 
 def test_the_terminal_shows_the_rank_and_the_traceback(faulty):
