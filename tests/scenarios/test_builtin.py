@@ -1,0 +1,152 @@
+"""The built-in scenarios measure what they say, and their references and floors are true twins."""
+
+import re
+from collections import Counter
+
+import pytest
+import torch
+from torch.distributed.tensor import DTensor
+from torch.utils._pytree import tree_leaves
+
+import dtdispatch
+from dtbench import torch_private
+from dtbench.scenarios.catalog import HEAVY, load_source
+from dtbench.scenarios.context import Context
+from dtbench.scenarios.definition import Unsupported, Way
+from dtbench_scenarios import hugging_face
+from support.ranks import on_ranks
+
+# Those meant for certain implementations only have tests beside them.
+SCENARIOS = {s.name: s for s in load_source("dtbench_scenarios") if not s.implementations}
+SINGLE_OPS = ("views", "inplace", "out", "lists", "pointwise", "reductions", "matmul", "random")
+LOCAL_WORK = (*SINGLE_OPS, "convert", "backward", "misses", "foreach", "scaling")
+
+
+def each(*, tagged=None, having=Way.DTENSOR):
+    """Parametrise over the scenarios, less the long lists, which differ only in taking long."""
+    chosen = {
+        name: scenario
+        for name, scenario in SCENARIOS.items()
+        if having in scenario.set_ups
+        and (tagged is None or scenario.info.tags[0] in tagged)
+        and scenario.info.params.get("tensors", 0) <= 10
+    }
+    return pytest.mark.parametrize("scenario", chosen.values(), ids=chosen.keys())
+
+
+def set_up(scenario, rank, way=Way.DTENSOR):
+    return scenario.set_up(Context(rank, way))
+
+
+def tensors_of(result, unwrap):
+    return [(unwrap(t) if isinstance(t, DTensor) else t).detach() for t in tree_leaves(result)]
+
+
+def assert_close(got, expected, scenario):
+    assert got
+    torch.testing.assert_close(got, expected, rtol=scenario.tolerance, atol=scenario.tolerance)
+
+
+def collectives(call):
+    call()
+    names = (name.replace("_", "") for name in torch_private.collectives_of(call))
+    return Counter(re.search("reducescatter|allgather|allreduce|$", name)[0] for name in names)
+
+
+def test_a_default_run_has_every_family_of_single_ops_and_nothing_large():
+    default = [s.info for s in SCENARIOS.values() if HEAVY not in s.info.tags]
+    families = {info.tags[0] for info in default}
+    assert families == {*SINGLE_OPS, "convert", "redistribute", "backward"}
+    assert len(default) <= 24
+
+
+@each()
+def test_two_calls_agree_with_the_reference_and_the_floor(scenario):
+    def compare(rank):
+        calls = {way: set_up(scenario, rank, way) for way in scenario.set_ups}
+        for _ in range(2):
+            result = calls[Way.DTENSOR]()
+            if Way.FULL not in calls:  # Random: only the shapes can agree.
+                assert result.to_local().shape == calls[Way.LOCAL]().shape
+                continue
+            whole = tensors_of(result, DTensor.full_tensor)
+            assert_close(whole, tensors_of(calls[Way.FULL](), None), scenario)
+            if Way.LOCAL in calls:
+                floor = tensors_of(calls[Way.LOCAL](), None)
+                local = tensors_of(result, DTensor.to_local)
+                if scenario.name == "clip_grad_norm":  # DTensor leaves the norm a Partial.
+                    local[0] = whole[0]
+                assert_close(floor, local, scenario)
+
+    needs_a_grid = scenario.name == "tp_fsdp_train" or scenario.info.tags[0] == "scaling"
+    on_ranks(compare, "threads:4" if needs_a_grid else "threads:2")
+
+
+@each(tagged=LOCAL_WORK)
+def test_a_scenario_that_measures_dispatch_issues_no_collective(scenario):
+    assert on_ranks(lambda rank: collectives(set_up(scenario, rank)), "fake:4") == [{}]
+
+
+@each(tagged=("redistribute", "models"), having=Way.LOCAL)
+def test_a_floor_issues_the_collectives_that_dtensor_does(scenario):
+    def count(rank):
+        return [collectives(set_up(scenario, rank, way)) for way in (Way.LOCAL, Way.DTENSOR)]
+
+    [(floor, dtensor)] = on_ranks(count, "fake:4")
+    assert floor
+    if scenario.name == "tp_train":
+        # By hand, the gradient of each of nine norms is summed once; DTensor may do it again.
+        assert floor.pop("allreduce") == 9 <= dtensor.pop("allreduce")
+    assert floor == dtensor
+
+
+@each(tagged=("redistribute",))
+def test_redistribution_follows_the_mesh_of_the_run(scenario):
+    def compare(rank):
+        result, reference, floor = (
+            set_up(scenario, rank, way)() for way in (Way.DTENSOR, Way.FULL, Way.LOCAL)
+        )
+        torch.testing.assert_close((result.full_tensor(), result.to_local()), (reference, floor))
+
+    on_ranks(compare, "threads:4", mesh="2x2")
+
+
+@pytest.mark.parametrize("world", ["fake:2", "fake:512"])
+def test_a_shard_is_8x8_in_a_world_of_any_size(world):
+    shapes = on_ranks(lambda rank: set_up(SCENARIOS["add"], rank)().to_local().shape, world)
+    assert shapes == [(8, 8)]
+
+
+@pytest.mark.parametrize(("name", "misses"), [("cache_miss", 1), ("cache_miss_add", 2), ("add", 0)])
+def test_misses_keep_coming_where_they_are_meant_to(name, misses):
+    def count(rank):
+        call = set_up(SCENARIOS[name], rank)
+        with dtdispatch.use("slow"):
+            call()
+            before = dtdispatch.stats().misses
+            for _ in range(5):
+                call()
+            return dtdispatch.stats().misses - before
+
+    assert on_ranks(count, "fake:4") == [5 * misses]
+
+
+@pytest.mark.parametrize(
+    ("name", "world", "device", "reason"),
+    [
+        ("tp_decode", "fake:3", "cpu", "heads do not split over 3 ranks"),
+        ("hf_llama_tp", "fake:16", "cpu", "heads do not split over 16 ranks"),
+        ("tp_fsdp_train", "fake:3", "cpu", "3 ranks make no"),
+        ("mesh_add[mesh_dims=3]", "fake:2", "cpu", "2 ranks make no"),
+        ("fsdp_train", "fake:4", "meta", "real device"),
+    ],
+)
+def test_a_world_that_does_not_fit_is_unsupported_with_the_reason(name, world, device, reason):
+    with pytest.raises(Unsupported, match=reason):
+        on_ranks(lambda rank: set_up(SCENARIOS[name], rank), world, device=device)
+
+
+def test_hugging_face_is_unsupported_without_transformers(monkeypatch):
+    monkeypatch.setattr(hugging_face, "find_spec", lambda name: None)
+    with pytest.raises(Unsupported, match="pip install transformers"):
+        on_ranks(lambda rank: set_up(SCENARIOS["hf_llama_tp"], rank), "fake:4")
