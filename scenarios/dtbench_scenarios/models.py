@@ -20,7 +20,7 @@ LENGTH = 16
 BATCH_A_REPLICA = 2
 
 TrainingResult = tuple[torch.Tensor, torch.Tensor | None]
-"""Each token's loss, and the gradient of the embedding, which has passed through every layer."""
+"""Each token's loss, and a gradient of the first block, which has passed through the others."""
 
 
 def _model(ctx: Context) -> Transformer:
@@ -62,13 +62,14 @@ def _training(model: Transformer, tokens: torch.Tensor) -> Callable[[], Training
     """Each call is a step on ``tokens``: forward, backward and AdamW, foreach as on a GPU."""
     inputs, targets = tokens[:, :-1], tokens[:, 1:].flatten()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, foreach=True)
+    early_weight = model.get_parameter("layers.0.attention.wq.weight")
 
     def step() -> TrainingResult:
         optimizer.zero_grad()
         losses = F.cross_entropy(model(inputs).flatten(0, 1), targets, reduction="none")
         losses.mean().backward()
         optimizer.step()
-        return losses.detach(), model.tok_embeddings.weight.grad
+        return losses.detach(), early_weight.grad
 
     return step
 

@@ -14,12 +14,18 @@ from dtbench.scenarios.catalog import HEAVY, load_source
 from dtbench.scenarios.context import Context
 from dtbench.scenarios.definition import Unsupported, Way
 from dtbench_scenarios import hugging_face
-from support.ranks import on_ranks
+from support.ranks import on_ranks, one_core
 
 # Those meant for certain implementations only have tests beside them.
 SCENARIOS = {s.name: s for s in load_source("dtbench_scenarios") if not s.implementations}
 SINGLE_OPS = ("views", "inplace", "out", "lists", "pointwise", "reductions", "matmul", "random")
 LOCAL_WORK = (*SINGLE_OPS, "convert", "backward", "misses", "foreach", "scaling")
+
+
+@pytest.fixture(autouse=True)
+def _on_one_core():
+    with one_core():
+        yield
 
 
 def each(*, tagged=None, having=Way.DTENSOR):
@@ -78,7 +84,7 @@ def test_two_calls_agree_with_the_reference_and_the_floor(scenario):
                     local[0] = whole[0]
                 assert_close(floor, local, scenario)
 
-    needs_a_grid = scenario.name == "tp_fsdp_train" or scenario.info.tags[0] == "scaling"
+    needs_a_grid = scenario.name == "tp_fsdp_train" or scenario.info.params.get("mesh_dims", 1) > 1
     on_ranks(compare, "threads:4" if needs_a_grid else "threads:2")
 
 

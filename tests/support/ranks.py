@@ -1,5 +1,11 @@
 """Runs a function on the ranks of a world, in the test's own process."""
 
+import os
+from contextlib import contextmanager
+
+import psutil
+import torch
+
 from dtbench.worlds import run_on_ranks
 from dtbench.worlds.rank import RankError
 from dtbench.worlds.spec import parse_world
@@ -17,3 +23,16 @@ def on_ranks(function, world="threads:4", mesh=None, device="cpu"):
             raise
         error.__cause__.add_note(f"on rank {error.failure.rank}")
         raise error.__cause__ from None
+
+
+@contextmanager
+def one_core():
+    """Keep this thread and those it starts on one core: passing the GIL between two is slow."""
+    cores, threads = os.sched_getaffinity(0), torch.get_num_threads()
+    os.sched_setaffinity(0, {psutil.Process().cpu_num()})
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        os.sched_setaffinity(0, cores)

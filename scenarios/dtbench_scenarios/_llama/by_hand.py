@@ -1,8 +1,9 @@
 """Tensor parallelism on plain tensors, with hand-written collectives: the floor for DTensor's.
 
 Each rank holds the same slices, and runs the same local ops and collectives, as under the plans
-in ``with_dtensor``. The one saving is what a person would make: the gradient of a norm's weight
-is summed once, not again by each optimizer op that needs it whole.
+in ``with_dtensor``. The two savings are ones that a person would make: the gradient of a norm's
+weight is summed once, not again by each optimizer op that needs it whole, and the gradient of
+the embedding covers only this rank's rows.
 """
 
 from collections.abc import Callable, Iterable

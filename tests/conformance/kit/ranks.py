@@ -3,13 +3,11 @@
 import contextlib
 import dataclasses
 import math
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from unittest import mock
 
-import psutil
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
@@ -35,14 +33,11 @@ def _names(shape: tuple[int, ...]) -> tuple[str, ...]:
 def run_ranks(body: Callable[[DeviceMesh], object], shape: tuple[int, ...] = (4,)) -> list:
     """What ``body(mesh)`` returns on each rank of a mesh of threads."""
 
-    core = psutil.Process().cpu_num()
-
     def main(rank):
-        os.sched_setaffinity(0, {core})  # Passing the GIL between cores costs more than the ops.
         _rank.barrier = rank.barrier
         return body(rank.mesh_of(shape, _names(shape)))
 
-    with _logging_collectives():
+    with support.ranks.one_core(), _logging_collectives():
         return support.ranks.on_ranks(main, f"threads:{math.prod(shape)}")
 
 
