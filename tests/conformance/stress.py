@@ -12,6 +12,7 @@ import json
 import os
 import sys
 import threading
+import time
 
 import torch
 import torch._dynamo
@@ -64,9 +65,12 @@ def switching_and_clearing_under_four_threads(dispatcher):
             dtdispatch.enable(other if turn % 4 == 1 else dispatcher)
         dtdispatch.clear_cache()
         dtdispatch.stats()
-        while progress.acquire(blocking=False):
-            pass
-        progress.acquire()  # Some thread has finished a call since this switch.
+        time.sleep(0)
+        if turn % 25 == 0:  # Let the cache warm up, so that the next switch lands among hits.
+            while progress.acquire(blocking=False):
+                pass
+            for _ in range(20):
+                progress.acquire()
     done.set()
     for thread in threads:
         thread.join()
