@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any
 
 from dtbench.baselines import PLAIN
+from dtbench.compare.counts import COUNTS
 from dtbench.errors import Exit
 from dtbench.stats import figures
 from dtbench.stats.intervals import Estimate
 from dtbench.store.model import Cell, Failure, Run, Status
 from dtbench.tables import Column, Table
 from dtbench.units import format_cost, format_ns, format_ratio, significant
-
-_COUNTS = ("dispatches", "misses", "fallbacks", "redistributions", "collectives")
 
 
 def exit_status(run: Run) -> Exit:
@@ -61,7 +60,7 @@ def run_table(run: Run) -> Table:
         optional("interval", "95% interval", for_programs=False),
         Column("rank_means_ns"),
         optional("ranks", "by rank, µs", numeric=False, for_programs=False),
-        *map(Column, _COUNTS),
+        *map(Column, COUNTS),
         Column("rounds"),
         Column("reason"),
         optional("note", "note", numeric=False, for_programs=False),
@@ -97,7 +96,7 @@ def _row(run: Run, cell: Cell, unit: str) -> dict[str, Any]:
         "interval": _interval(speed_up),
         "rank_means_ns": ranks,
         "ranks": _ranks(ranks),
-        **{key: cell.counts.get(key) for key in _COUNTS},
+        **{key: cell.counts.get(key) for key in COUNTS},
         "rounds": len(cell.samples),
         "reason": cell.failure and str(cell.failure),
         "note": _note(cell),
