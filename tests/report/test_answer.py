@@ -32,6 +32,13 @@ def test_the_answer_is_a_geometric_mean_and_names_the_extremes(tmp_path):
     assert "from 2.00x (detach) to 8.00x (add)" in page.header
 
 
+def test_every_world_is_in_the_answer_and_one_without_a_shared_core_leads(tmp_path):
+    make_run(tmp_path / "run", worlds=["threads:2", "fake:4", "fake:8", "fake:16"], noise=0)
+    page = Page.of(tmp_path / "run")
+    assert page.answer.endswith("in fake:4.")
+    assert "In the 3 other worlds its speed-up is 4.50x to 4.50x." in page.header
+
+
 def test_a_difference_within_the_noise_is_not_claimed(tmp_path):
     make_run(tmp_path / "run", costs={"torch": 9000, "mine": 8950}, noise=0.1)
     assert "mine is not measurably different from torch" in Page.of(tmp_path / "run").answer

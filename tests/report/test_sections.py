@@ -97,6 +97,7 @@ def test_warm_and_cold_cost_are_plotted_against_the_ranks(tmp_path):
     page = Page.of(rewrite(run, tmp_path / "run", grow).path)
     assert page.readings("add, warm") == {x: ["torch 1.00 µs"] for x in ("4", "512", "131,072")}
     assert page.readings("add, cold")["131,072"] == ["torch 131 ms"]
+    assert "4 512 131,072" in text(page.card("add, cold"))
 
 
 def test_an_ordinary_run_with_ladder_steps_has_a_waterfall(tmp_path):

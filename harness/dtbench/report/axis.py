@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 Labeller = Callable[[float], str]
 
@@ -46,19 +46,25 @@ def log_axis(values: Iterable[float], label: Labeller) -> Axis:
         ticks = [k * 10.0**p for p in powers for k in factors if low <= k * 10.0**p <= high]
         if len(ticks) <= _MOST_TICKS:
             break
-    return Axis(low, high, True, _labelled(_thinned(ticks), label))
+    stride = math.ceil(len(ticks) / _MOST_TICKS) or 1
+    return Axis(low, high, True, _labelled(ticks[::stride], label))
 
 
 def sampled_axis(values: Iterable[float], label: Labeller) -> Axis:
     """An axis with ticks at the values measured: logarithmic if they span a factor of eight."""
     points = sorted(set(values))
     low, high = points[0], points[-1]
-    ticks = _labelled(_thinned(points), label)
     if low > 0 and high / low >= 8:
         margin = (high / low) ** 0.05
-        return Axis(low / margin, high * margin, True, ticks)
-    margin = (high - low) * 0.05 or 1
-    return Axis(low - margin, high + margin, False, ticks)
+        axis = Axis(low / margin, high * margin, True, ())
+    else:
+        margin = (high - low) * 0.05 or 1
+        axis = Axis(low - margin, high + margin, False, ())
+    ticks = [high]
+    for point in reversed(points):
+        if axis.percent(ticks[0]) - axis.percent(point) >= 100 / _MOST_TICKS:
+            ticks.insert(0, point)
+    return replace(axis, ticks=_labelled(ticks, label))
 
 
 def counting_axis(count: int) -> Axis:
@@ -66,10 +72,6 @@ def counting_axis(count: int) -> Axis:
     rounded = linear_axis([count], str).ticks
     ticks = sorted({1.0, *(value for value, _ in rounded if value >= 1 and value % 1 == 0)})
     return Axis(0.5, count + 0.5, False, _labelled(ticks, "{:g}".format))
-
-
-def _thinned(ticks: list[float]) -> list[float]:
-    return ticks[:: -max(1, math.ceil(len(ticks) / _MOST_TICKS))][::-1]
 
 
 def _labelled(ticks: list[float], label: Labeller) -> tuple[tuple[float, str], ...]:

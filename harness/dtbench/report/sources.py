@@ -56,6 +56,7 @@ class Sources:
         return {
             *(each.name for record in self.records for each in record.manifest.contestants),
             *(name for check in self.checks.values() for name in check.heading.implementations),
+            *(each.implementation for check in self.checks.values() for each in check.results),
             *(each.implementation for group in self.profiles.values() for each in group),
         }
 

@@ -47,8 +47,8 @@ class Profile:
                 or not 0 <= min(indices) <= max(indices) < len(self.frames)
             ):
                 raise ValueError("a stack needs samples, and frames that the profile lists")
-        if not self.stacks:
-            raise ValueError("a profile needs samples")
+        if not self.stacks or self.call_ns <= 0:
+            raise ValueError("a profile needs samples, and a call that takes time")
 
     @property
     def samples(self) -> int:

@@ -29,7 +29,9 @@ def cautions(records: Sequence[Record]) -> list[str]:
         for record in records
         if not record.manifest.complete
     ]
-    warnings = [f"Warning: {warning}" for record in records for warning in _warnings(record.manifest)]
+    warnings = [
+        f"Warning: {warning}" for record in records for warning in _warnings(record.manifest)
+    ]
     if len(warnings) > _MOST_CAUTIONS:
         warnings = [f"{counted(len(warnings), 'warning')}: see Environment."]
     return found + warnings

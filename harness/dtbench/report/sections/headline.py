@@ -92,12 +92,19 @@ def _compared(view: View, best: _Match, matches: list[_Match]) -> Answer:
     elsewhere = [match for match in matches if match.subject == best.subject and match is not best]
     detail = [
         _spread(best),
-        *(f"In {match.world}, {_claim(view, match)}." for match in elsewhere[:_MOST_ASIDES]),
+        *_elsewhere(view, elsewhere),
         *(f"{_claim(view, match)} in {match.world}." for match in rivals[:_MOST_ASIDES]),
     ]
     if any(cell.world.kind == "fake" for _, cell in best.pairs):
-        detail.append("Collectives are fake there, so this is CPU overhead, not a job's speed-up.")
+        detail.append("With fake collectives, this is CPU overhead and not a job's speed-up.")
     return Answer(sentence, " ".join(filter(None, detail)), _chart(view, best, rivals))
+
+
+def _elsewhere(view: View, matches: list[_Match]) -> list[str]:
+    if len(matches) < _MOST_ASIDES:
+        return [f"In {match.world}, {_claim(view, match)}." for match in matches]
+    least, *_, most = map(format_ratio, sorted(match.speed_up.value for match in matches))
+    return [f"In the {len(matches)} other worlds its speed-up is {least} to {most}."]
 
 
 def _claim(view: View, match: _Match) -> str:

@@ -8,7 +8,6 @@ from dtbench.report.axis import sampled_axis
 from dtbench.report.blocks import Grid, Section, Tabs
 from dtbench.report.charts import Line, LineChart, Point
 from dtbench.report.sections.calls import cold
-from dtbench.report.text import count_tick
 from dtbench.report.view import View, by_contestant, grouped
 from dtbench.stats import figures
 from dtbench.stats.intervals import Estimate
@@ -84,6 +83,6 @@ def _chart(
         if points:
             lines.append(Line(name, view.colours[name], points))
     if lines:
-        axis = sampled_axis(map(sweep.x, sweep.cells), count_tick)
+        axis = sampled_axis(map(sweep.x, sweep.cells), "{:,.7g}".format)
         title, unit = sweep.title + suffix, view.unit
         yield LineChart(title, sweep.x_title, axis, lines, unit.show, unit.tick)
