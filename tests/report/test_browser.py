@@ -189,7 +189,8 @@ def test_text_and_marks_stand_out_in_both_themes(visit, report, theme):
     paper = luminance(".card", "backgroundColor")
     assert (paper > 0.5) == (theme == "light")
     inks = [(selector, "color", 4.5) for selector in ("h1", "td small", "nav a")]
-    marks = [(selector, "backgroundColor", 3) for selector in (".bar", ".dot.torch", ".dot.plain")]
+    shapes = (".bar", "#distributions .dot.torch", "#distributions .dot.plain")
+    marks = [(selector, "backgroundColor", 3) for selector in shapes]
     for selector, style, least in inks + marks:
         ink = luminance(selector, style)
         assert max(ink, paper) / min(ink, paper) >= least, selector

@@ -1,13 +1,13 @@
 """`dtbench ladder`: its verdicts on made-up runs, and the command on real steps."""
 
 import pytest
+
+from dtbench.ladder.table import ladder_table
+from dtbench.store.model import ScenarioInfo, Status
 from support.cli import run_cli, write
 from support.html import Page
 from support.pages import LADDER_NS
 from support.runs import make_run
-
-from dtbench.ladder.table import ladder_table
-from dtbench.store.model import ScenarioInfo, Status
 
 STEPS = """
     import contextlib
