@@ -16,6 +16,7 @@ from torch.distributed.tensor import DTensor, _sharding_prop
 from torch.testing._internal.distributed import fake_pg, multi_threaded_pg
 from torch.utils import _python_dispatch, _pytree
 
+_native: Any = torch._C  # its stubs lack some of what it has
 _COLLECTIVE_SPACES = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor")
 _HOOKING = threading.Lock()
 _LISTENERS: dict[int | None, list[str]] = {}
@@ -39,14 +40,14 @@ def threaded_backend() -> Iterator[None]:
         guard = _one_at_a_time(getattr(propagator, hook))
     original = getattr(propagator, hook)
     setattr(propagator, hook, guard)
-    torch._C._distributed_c10d._set_thread_isolation_mode(True)
+    _native._distributed_c10d._set_thread_isolation_mode(True)
     multi_threaded_pg._install_threaded_pg()
     try:
         yield
     finally:
         multi_threaded_pg.ProcessLocalGroup.reset()
         multi_threaded_pg._uninstall_threaded_pg()
-        torch._C._distributed_c10d._set_thread_isolation_mode(False)
+        _native._distributed_c10d._set_thread_isolation_mode(False)
         setattr(propagator, hook, original)
         torch.autograd.set_multithreading_enabled(multithreaded_autograd)
         # torch tells ranks' meshes apart by thread id, and the next world's threads reuse the ids.
@@ -151,7 +152,7 @@ def version_of(tensor: torch.Tensor) -> int:
 
 
 def storage_id(tensor: torch.Tensor) -> int:
-    return torch._C._storage_id(tensor)
+    return int(_native._storage_id(tensor))
 
 
 def local_of(tensor: torch.Tensor) -> torch.Tensor:
@@ -186,7 +187,7 @@ def ops_called_by(call: Callable[[], object]) -> list[Any]:
             ops.append(op)
             return op(*args, **(kwargs or {}))
 
-    with Recorder():
+    with Recorder():  # type: ignore[no-untyped-call]
         call()
     return ops
 

@@ -29,6 +29,13 @@ def test_programs_get_raw_values_and_people_get_units():
     assert render(table, Format.TABLE).splitlines()[-1].split() == ["add", "-1.50", "µs", "nice"]
 
 
+def test_a_terminal_shows_sections_without_their_empty_columns():
+    rows = [{"name": "a", "mean_ns": 5}, {"name": "b", "pretty": "nice"}]
+    text = render(Table(COLUMNS, rows, section_by="name"), Format.TABLE)
+    lines = [line for line in text.splitlines() if any(map(str.isalnum, line))]
+    assert lines == ["a", "mean", "5 ns", "b", "pretty", "nice"]
+
+
 def test_json_has_no_nan():
     assert json.loads(render(table_of("a", float("nan")), Format.JSON))[0]["mean_ns"] is None
 

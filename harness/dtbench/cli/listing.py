@@ -62,6 +62,6 @@ def list_(
         for offer in sorted(offers, key=lambda offer: offer.order)
     ]
     notes = [f"{o.spec} cannot run here: {o.unavailable}" for o in offers if o.unavailable]
-    print_table(Table(_COLUMNS, rows, notes=notes, group_by=("kind",)), format)
+    print_table(Table(_COLUMNS, rows, notes=notes, section_by="kind"), format)
     say_failures(("failed", failure) for failure in survey.failures)
     raise typer.Exit(Exit.BROKEN if survey.failures else Exit.OK)

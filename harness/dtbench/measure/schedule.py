@@ -52,8 +52,9 @@ class Scheduler:
             key = (name, world.name, entrant.name)
             if finding != self._findings.get(key):
                 self._findings[key] = finding
-                facts = (finding.status, finding.failure, finding.counts, finding.mesh)
-                changed.append(Outcome(*key, *facts))
+                changed.append(
+                    Outcome(*key, finding.status, finding.failure, finding.counts, finding.mesh)
+                )
         self._writer.add_outcomes(changed)
         self._writer.add_samples([SampleLine(name, world.name, *pair) for pair in samples.items()])
 

@@ -3,7 +3,7 @@
 import io
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import repeat
@@ -111,17 +111,14 @@ class _Refusing(io.TextIOBase):
 @contextmanager
 def _printing_refused(seat: Seat) -> Iterator[None]:
     streams = sys.stdout, sys.stderr
-    _between_barriers(seat, lambda: _set_streams(_Refusing(), _Refusing()))
-    yield  # a worker that fails here is replaced, so it needs no streams back
-    _between_barriers(seat, lambda: _set_streams(*streams))
+    seat.rank.barrier()  # threads share the streams, so all change them together
+    _set_streams(_Refusing(), _Refusing())
+    try:
+        yield
+        seat.rank.barrier()
+    finally:
+        _set_streams(*streams)
 
 
 def _set_streams(stdout: object, stderr: object) -> None:
     vars(sys).update(stdout=stdout, stderr=stderr)
-
-
-def _between_barriers(seat: Seat, action: Callable[[], None]) -> None:
-    seat.rank.barrier()
-    if seat.rank.leads_process:
-        action()
-    seat.rank.barrier()

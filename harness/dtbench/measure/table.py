@@ -65,7 +65,7 @@ def run_table(run: Run) -> Table:
         Column("reason"),
         optional("note", "note", numeric=False, for_programs=False),
     ]
-    return Table(columns, rows, notes=list(_notes(run)), group_by=("world", "scenario"))
+    return Table(columns, rows, notes=list(_notes(run)), group_by=("scenario",), section_by="world")
 
 
 def _row(run: Run, cell: Cell, unit: str) -> dict[str, Any]:

@@ -18,7 +18,5 @@ def print_table(table: Table, format: Format) -> None:
     try:
         sys.stdout.write(render(table, format))
         sys.stdout.flush()
-    except (
-        BrokenPipeError
-    ):  # as under `| head`: the exit status still counts
+    except BrokenPipeError:  # as under `| head`: the exit status still counts
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

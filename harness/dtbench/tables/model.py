@@ -46,6 +46,8 @@ class Table:
     notes: Sequence[str] = ()
     # The keys of columns whose repeated values a terminal shows once.
     group_by: Sequence[str] = ()
+    # The key of a column whose values a terminal shows as headings, to keep the lines short.
+    section_by: str = ""
 
     @property
     def shown_columns(self) -> list[Column]:

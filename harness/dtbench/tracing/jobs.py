@@ -139,7 +139,7 @@ class _Forked:
         self._ranks_alive = True
 
     def _connect(self) -> Peers:
-        store = dist.FileStore(str(self._scratch / "records"), -1)  # type: ignore[attr-defined]
+        store = dist.FileStore(str(self._scratch / "records"), -1)
         return Peers(store, self._world.size)
 
     def run(self) -> Ending:

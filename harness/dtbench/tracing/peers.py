@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
-from torch.distributed import Store  # type: ignore[attr-defined]
+from torch.distributed import Store
 
 from dtbench.store.files import decode
 from dtbench.tracing.records import RankRecord

@@ -63,7 +63,10 @@ def host(order: Fork, stacks: int, descriptors: Sequence[int]) -> None:
     _dump_stacks_on_trouble(stacks)
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    channels = dict(zip(order.ranks, map(Connection, descriptors), strict=True))
+    channels: dict[int, Connection] = {
+        rank: Connection(descriptor)
+        for rank, descriptor in zip(order.ranks, descriptors, strict=True)
+    }
     process = _Process()
 
     def sit(rank: Rank) -> None:
