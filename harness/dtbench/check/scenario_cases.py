@@ -1,5 +1,7 @@
 """What the ranks do for a scenario: call it cold, warm on other values, and once more on those."""
 
+from dataclasses import replace
+
 import torch
 
 from dtbench.check.effects import perform, perform_reference
@@ -9,8 +11,11 @@ from dtbench.check.values import value_fault
 from dtbench.measure.stage import find_scenario
 from dtbench.scenarios.context import RecordingContext
 from dtbench.scenarios.definition import Call, Scenario, Way
+from dtbench.store.checks import Aspect
 from dtbench.workers.seat import Seat
 from dtbench.worlds.rank import Rank
+
+_NUMERIC = (Aspect.VALUES, Aspect.GRADIENTS)
 
 
 def check_scenario(seat: Seat, source: str, name: str) -> Evidence | None:
@@ -20,7 +25,6 @@ def check_scenario(seat: Seat, source: str, name: str) -> Evidence | None:
         return None
     has_reference = Way.FULL in scenario.set_ups
     twin = scenario.set_ups.get(Way.FULL) is scenario.set_ups[Way.DTENSOR]
-    deterministic = has_reference and _reference_repeats(scenario, seat.rank)
     trial = Trial(seat.rank, seat.implementation)
 
     def steps() -> None:
@@ -29,19 +33,23 @@ def check_scenario(seat: Seat, source: str, name: str) -> Evidence | None:
             reference = _set_up(scenario, seat.rank, Way.FULL, seed) if has_reference else None
             for phase in phases:
                 effects = reference and perform_reference(*reference)
-                oracle = effects and Oracle(effects, twin, deterministic, scenario.tolerance)
+                oracle = effects and Oracle(effects, twin, tolerance=scenario.tolerance)
                 if phase == COLD:
                     trial.clear_caches()
                 trial.examine(phase, *subject, oracle)
 
-    return trial.conduct(steps)
+    evidence = trial.conduct(steps)
+    others = tuple(each for each in evidence.findings if each.aspect not in _NUMERIC)
+    if on_any_rank(others != evidence.findings) and _is_random(scenario, seat.rank):
+        return replace(evidence, findings=others, values_checked=False)
+    return evidence
 
 
-def _reference_repeats(scenario: Scenario, rank: Rank) -> bool:
-    """One that disagrees with itself is random, and no oracle for values."""
+def _is_random(scenario: Scenario, rank: Rank) -> bool:
+    """A reference that disagrees with itself is no oracle for values."""
     first, second = (perform(*_set_up(scenario, rank, Way.FULL, 0)).everything for _ in range(2))
     faults = [value_fault(key, first[key], second.get(key), scenario.tolerance) for key in first]
-    return not on_any_rank(any(faults))
+    return on_any_rank(any(faults))
 
 
 def _set_up(scenario: Scenario, rank: Rank, way: Way, seed: int) -> tuple[Call, list[torch.Tensor]]:
