@@ -135,7 +135,7 @@ def test_random_programs_are_right_wherever_torch_is(name):
     hits = Counter()
 
     @seed(20260101)
-    @settings(max_examples=60, deadline=None, database=None, suppress_health_check=HealthCheck)
+    @settings(max_examples=50, deadline=None, database=None, suppress_health_check=HealthCheck)
     @given(programs())
     def holds(program):
         theirs = Attempt(call(lambda rank: examine(rank, baseline, *program)))

@@ -32,8 +32,10 @@ def check_scenario(seat: Seat, source: str, name: str) -> Evidence | None:
             subject = _set_up(scenario, seat.rank, Way.DTENSOR, seed)
             reference = _set_up(scenario, seat.rank, Way.FULL, seed) if has_reference else None
             for phase in phases:
-                effects = reference and perform_reference(*reference)
-                oracle = effects and Oracle(effects, twin, tolerance=scenario.tolerance)
+                oracle = None
+                if reference:
+                    effects = perform_reference(*reference)
+                    oracle = Oracle(effects, twin, tolerance=scenario.tolerance)
                 if phase == COLD:
                     trial.clear_caches()
                 trial.examine(phase, *subject, oracle)

@@ -68,7 +68,8 @@ def _comparable_parts(got: DTensor, full: torch.Tensor) -> tuple[torch.Tensor, t
     if mesh.get_coordinate() is None:
         return full.new_empty(0), full.new_empty(0)
     if not _is_usual(got.placements, got.dtype):
-        return got.detach().full_tensor(), full
+        with torch.no_grad():
+            return got.full_tensor(), full
     local = torch_private.local_of(got).detach()
     for mesh_dim, placement in enumerate(got.placements):
         if placement.is_partial():
