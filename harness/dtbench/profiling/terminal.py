@@ -49,6 +49,8 @@ def _stages(profiles: Sequence[Profile]) -> Table:
     order = sorted(declared, key=lambda stage: stage == OUTSIDE)
     counts = ", ".join(f"{each.samples:,} of {each.implementation}" for each in profiles)
     notes = [f"The call is timed with the sampler off, and samples divide it up: {counts}."]
+    if profiles[0].world.startswith("threads"):
+        notes.append("Ranks that are passing the GIL on are sampled too; --world fake has none.")
     if not profiles[0].native:
         notes.append("Without native frames, C++ time counts for the stage of its Python caller.")
     title = f"{profiles[0].scenario} in {profiles[0].world}: one call, by pipeline stage"
