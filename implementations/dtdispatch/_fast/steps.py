@@ -5,18 +5,15 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-import torch
-
 from dtdispatch._dispatcher import Dispatcher
 from dtdispatch._fast import bridge, conversions
 from dtdispatch._fast.direct import DirectEntry
-from dtdispatch._slow.enter import Found, Pipeline, find_plan
+from dtdispatch._slow.enter import Found, Pipeline, find_plan, packed
 from dtdispatch._torch import names
 from dtdispatch._torch.names import Args, Kwargs, OpOverload
 
 _KERNEL_STEPS = {"native-entry": 4, "native-alias": 5, "fast": 6}  # `Step` of csrc/enter.h
 _OFF = 0
-_DETACH = torch.ops.aten.detach.default
 
 
 @cache
@@ -51,6 +48,9 @@ def _take_over(
 ) -> Any:
     """Gets the ops that the kernel refused, and those that never passed it."""
     reason = native.take_refusal() or ("dispatch mode" if names.mode_count() else None)
-    if not reason and op is _DETACH and (result := native.detach(op, args[0])) is not None:
-        return result
-    return slow.dispatch(op, args, kwargs, handed_over=reason or "entered from Python")
+    if not reason:
+        outcome = native.dispatch(op, args, kwargs)
+        if isinstance(outcome, tuple):
+            return packed(outcome)
+        reason = outcome
+    return slow.dispatch(op, args, kwargs, handed_over=reason)

@@ -1,6 +1,6 @@
 """Stage 1: take the call from torch, and lead it through the other stages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,11 @@ def find_plan(op: OpOverload, args: Args, kwargs: Kwargs) -> Found:
     key, local_args, local_kwargs = unwrap(operator, args, kwargs)
     plan, cached = lookup(key, operator, args, kwargs)
     return plan, cached, local_args, local_kwargs
+
+
+def packed(results: Sequence[Any]) -> Any:
+    """An op's returns as Python gives them: nothing, the one value, or a tuple."""
+    return results[0] if len(results) == 1 else tuple(results) or None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +63,7 @@ class Pipeline:
         results = wrap(plan, local_results, self.make_wrapper)
         if plan.aliases:
             fix_aliasing(plan, args, kwargs, results, local_args, local_kwargs)
-        return results[0] if len(results) == 1 else tuple(results) or None
+        return packed(results)
 
 
 SLOW = Dispatcher(Pipeline().dispatch)

@@ -70,9 +70,9 @@ def route(dispatcher: Dispatcher | None) -> None:
 
 def _adopt(op: OpOverload) -> None:
     _entries[op] = _enter
-    dict.__setitem__(_table, op, _enter)
     for adopt in [*_introduced]:
         adopt(op)
+    dict.__setitem__(_table, op, _enter)
 
 
 def _left_to_torch() -> str | None:

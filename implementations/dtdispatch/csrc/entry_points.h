@@ -2,8 +2,6 @@
 // Python side without passing our kernel.
 #pragma once
 
-#include <ATen/core/PythonFallbackKernel.h>
-
 #include "enter.h"
 
 namespace dtdispatch {
@@ -27,18 +25,26 @@ inline Operator* operator_of(const py::object& overload) {
   return op;
 }
 
+// Empty for the few arguments that we cannot convert, such as a complex number for a tensor.
+inline std::optional<Stack> try_to_stack(const c10::FunctionSchema& schema, const py::tuple& args,
+                                         const py::dict& kwargs) {
+  try {
+    return to_stack(schema, args, kwargs);
+  } catch (const py::cast_error&) {
+    return std::nullopt;
+  }
+}
+
 // Stands in for find_plan of _slow/enter.py. None leaves the call to that.
 inline py::object find_plan_for_python(const py::object& overload, const py::tuple& args,
                                        const py::dict& kwargs) {
   Operator* op = operator_of(overload);
   const c10::FunctionSchema& schema = op->handle().schema();
-  Stack stack;
-  try {
-    stack = to_stack(schema, args, kwargs);
-  } catch (const py::cast_error&) {
-    return py::none();  // such as a complex number in a tensor's place
+  const std::optional<Stack> stack = try_to_stack(schema, args, kwargs);
+  if (!stack) {
+    return py::none();
   }
-  Call call(*op, stack);
+  Call call(*op, *stack);
   if (unwrap(call) != nullptr) {
     return py::none();
   }
@@ -49,7 +55,7 @@ inline py::object find_plan_for_python(const py::object& overload, const py::tup
   const auto local = [&](size_t at, py::handle given) {
     const IValue& value = call.values[at];
     const bool changed =
-        value.isTensor() ? is_subclass(stack[at].toTensor()) : holds_tensors(value);
+        value.isTensor() ? is_subclass(call.arguments[at].toTensor()) : holds_tensors(value);
     return changed ? torch::jit::toPyObject(value) : share(given.ptr());
   };
   py::list local_args(args.size());
@@ -64,15 +70,25 @@ inline py::object find_plan_for_python(const py::object& overload, const py::tup
   return py::make_tuple(plan->source, cached, local_args, local_kwargs);
 }
 
-// Autograd and `.data` copy a subclass by calling aten.detach straight in Python. None if refused.
-inline py::object detach_for_python(const py::object& overload, py::handle dtensor) {
+// For a call that got to the Python side without passing the kernel: autograd's and `.data`'s
+// aten.detach, or the first call of an op that had no kernel yet. Gives a tuple of the results, or
+// the reason for refusing.
+inline py::object dispatch_for_python(const py::object& overload, const py::tuple& args,
+                                      const py::dict& kwargs) {
+  const c10::OperatorHandle& op = operator_of(overload)->handle();
   const Step native = step.load();
-  Stack stack{to_tensor(dtensor)};
-  if (native == kOff ||
-      dispatch_on_stack(operator_of(overload)->handle(), stack, native) != nullptr) {
-    return py::none();
+  std::optional<Stack> stack = try_to_stack(op.schema(), args, kwargs);
+  if (native == kOff || !stack) {
+    return py::str("entered from Python");
   }
-  return to_python(stack.front().toTensor());
+  if (const Refusal refusal = dispatch_on_stack(op, *stack, native)) {
+    return py::str(refusal);
+  }
+  py::tuple results(stack->size());
+  for (size_t at = 0; at < stack->size(); ++at) {
+    results[at] = to_python((*stack)[at], op.schema().returns()[at]);
+  }
+  return results;
 }
 
 }  // namespace dtdispatch

@@ -60,14 +60,14 @@ py::object find_plan_entry(PyObject* const* args) {
   return find_plan_for_python(share(args[0]), share(args[1]), share(args[2]));
 }
 
-py::object detach_entry(PyObject* const* args) {
-  return detach_for_python(share(args[0]), args[1]);
+py::object dispatch_entry(PyObject* const* args) {
+  return dispatch_for_python(share(args[0]), share(args[1]), share(args[2]));
 }
 
 std::array<PyMethodDef, 5> fast_functions{fast_function<convert_entry, 3>("convert"),
                                           fast_function<make_wrapper_entry, 2>("make_wrapper"),
                                           fast_function<find_plan_entry, 3>("find_plan"),
-                                          fast_function<detach_entry, 2>("detach"),
+                                          fast_function<dispatch_entry, 3>("dispatch"),
                                           {}};
 
 }  // namespace
