@@ -74,6 +74,8 @@ def test_memory_and_reference_counts_stay_flat_over_a_million_calls(make):
 
     def readings():
         gc.collect()
+        # The interpreter's bounded cache of attribute names would pass for a leak.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         references = [sys.getrefcount(each) for each in watched]
         references += [t._use_count() for t in (x, out, x._local_tensor, leaf)]
         return references, sys.getallocatedblocks(), psutil.Process().memory_info().rss
