@@ -32,6 +32,10 @@ def threaded_backend() -> Iterator[None]:
     """While this is open, each thread has a default process group of its own."""
     propagator: Any = _sharding_prop.ShardingPropagator
     multithreaded_autograd = torch.autograd.is_multithreading_enabled()
+    # Without a GPU, the first fake mode installs a device guard that on torch 2.11 dies with its
+    # thread, and the next one crashes. So the first must not be a rank's.
+    with torch._subclasses.FakeTensorMode():
+        pass
     # Shape propagation switches process-wide state, so one thread at a time may do it.
     hook = "_fake_mode_lock"
     guard: object = threading.RLock()

@@ -41,7 +41,7 @@ class _Exchange(torch.autograd.Function):
 
 
 def _differentiable(forward: Step, backward: Step) -> Step:
-    return lambda x: _Exchange.apply(x, forward, backward)
+    return lambda x: _Exchange.apply(x, forward, backward)  # type: ignore[no-untyped-call]
 
 
 def _before(module: nn.Module, step: Step) -> None:
