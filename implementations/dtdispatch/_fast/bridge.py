@@ -1,7 +1,7 @@
 """All that the extension takes from Python. `csrc/` looks these names up as strings."""
 
 import importlib.util
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Partial, Placement, Replicate, Shard
@@ -88,6 +88,8 @@ def load() -> ModuleType:
         native = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(native)
         native.connect(importlib.import_module(__name__))
-        names.hide_from_dynamo(Planner.__init__, Move.__call__, Move.record, trim, by_type_bits)
+        exported = [globals()[name] for name in __all__]
+        names.hide_from_dynamo(*(value for value in exported if isinstance(value, FunctionType)))
+        names.hide_from_dynamo(Planner.__init__, Planner.give_to_slow, Move.__call__, Move.record)
         _cache.native = native
     return _cache.native
