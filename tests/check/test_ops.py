@@ -71,7 +71,7 @@ def test_slow_and_fast_are_right_wherever_torch_is(tmp_path):
     worse = [each for each in read_checks(tmp_path / "run")[0].results if each.worse_than_torch]
     assert not worse
     torch, slow, fast = result.expect(0).json()
-    assert torch["right"] > 100
+    assert torch["right"] > 2 * (torch["wrong"] + torch["unsupported"])  # or it proves little
     for ours in (slow, fast):
         assert ours["right"] >= torch["right"]
         assert ours["hit_share_without_redistribution"] >= 0.95
