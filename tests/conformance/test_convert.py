@@ -1,9 +1,10 @@
 """``from_local`` and ``to_local``, forward and backward, against torch's."""
 
+import pytest
 import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-from conformance.kit import conforms, on_ranks, table
+from conformance.kit import conforms, not_in_old_torch, on_ranks, table
 
 LAYOUTS = {"rows": Shard(0), "last": Shard(-1), "replicate": Replicate(), "partial": Partial()}
 like_torch = conforms(plain=False, hits=False)
@@ -75,7 +76,12 @@ def test_changing_the_spec_of_a_result_does_not_reach_later_ones(make):
 
 
 @table("grad", needs_gradients=True, no_gradients=False)
-@table("mode", grad_mode=torch.enable_grad, no_grad=torch.no_grad, inference=torch.inference_mode)
+@table(
+    "mode",
+    grad_mode=torch.enable_grad,
+    no_grad=torch.no_grad,
+    inference=pytest.param(torch.inference_mode, marks=not_in_old_torch("a rule for detach_")),
+)
 @conforms("fake", plain=False, hits=False)
 def test_conversions_share_data_and_leave_the_flags_of_their_input_alone(make, mode, grad):
     piece = own(make, (2, 3)).requires_grad_(grad)

@@ -57,7 +57,7 @@ def two_meshes(make):
         lambda make: torch.neg(make((8, 4), grad=True), out=make((8, 4))),
         "automatic differentiation",
     ),
-    to_partial=(lambda make: make((8, 4)).redistribute(placements=[Partial()]), "Partial"),
+    to_partial=(lambda make: make((8, 4)).redistribute(placements=[Partial("max")]), "Partial"),
     no_placements=(lambda make: make((8, 4)).redistribute(), "placements"),
     other_mesh=(
         lambda make: make((8, 4)).redistribute(DeviceMesh("cpu", [0, 1]), [Replicate()]),

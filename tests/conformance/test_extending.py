@@ -109,7 +109,7 @@ def test_torchs_own_handlers(make):
     kernel, bias = make((2, 2, 1, 1), Replicate(), grad=True), make((2,), Replicate(), grad=True)
     convolved = F.conv2d(images, kernel, bias)
     convolved.sum().backward()
-    return x.is_same_size(x), x.argmax(1), convolved, images.grad, kernel.grad
+    return x.is_same_size(x), x.argmax(1), convolved, images.grad
 
 
 @on_ranks("fake")

@@ -148,7 +148,7 @@ def test_zero_keeps_its_sign(make):
     mul=lambda x, nan: x * nan,
     complex=lambda x, nan: x * complex(nan, nan),
     keyword=lambda x, nan: x.add(x, alpha=nan),
-    in_a_list=lambda x, nan: torch._foreach_add([x, x], [nan, 1.0]),
+    in_a_list=lambda x, nan: torch._foreach_mul([x, x], [nan, 1.0]),
 )
 @conforms(like_torch=False)
 def test_a_nan_argument_is_found_again(make, call):

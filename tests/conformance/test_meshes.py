@@ -102,7 +102,7 @@ def test_equal_hears_from_every_dimension_of_its_mesh(make):
     rewritten_sizes=lambda x: x.view(6, 2, 2),
     list_return=lambda x: x.split(3, dim=1),
     list_argument=lambda x: torch.stack([x, x]),
-    tuple_return=lambda x: tuple(x.max(dim=1)),
+    tuple_return=lambda x: tuple(x.topk(2)),
     no_dimensions=lambda x: x.sum(),
     redistribution=lambda x: x.softmax(0),
     in_place=lambda x: x.mul_(2),

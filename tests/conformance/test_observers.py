@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from conformance.kit import conforms, counted, on_ranks, table
+from conformance.kit import conforms, counted, not_in_old_torch, on_ranks, table
 
 # Operators and common methods are the likeliest to be given a short cut.
 CALLS = {
@@ -116,6 +116,7 @@ def as_subclass(cls, x):
     return cls(x._local_tensor, x._spec, requires_grad=False)
 
 
+@not_in_old_torch("dispatch to subclasses of DTensor")
 @table("position", first=0, second=1)
 @table("call", **CALLS)
 @conforms("fake", plain=False, hits=False)

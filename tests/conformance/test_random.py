@@ -73,7 +73,8 @@ class Tracker:
         before = torch.get_rng_state()
         yield
         drew = not torch.equal(before, torch.get_rng_state())
-        self.regions.append((tuple(spec.shape), spec.placements, drew))
+        if self.distribute_region_enabled:
+            self.regions.append((tuple(spec.shape), spec.placements, drew))
 
 
 @conforms("fake", plain=False, hits=False)

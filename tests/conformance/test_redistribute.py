@@ -7,7 +7,7 @@ import torch
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-from conformance.kit import conforms, on_ranks, table
+from conformance.kit import conforms, not_in_old_torch, on_ranks, table
 
 SOURCES = Shard(0), Shard(1), Replicate(), Partial(), Partial("avg")
 TARGETS = Shard(0), Shard(1), Replicate()
@@ -90,6 +90,7 @@ def test_full_tensor_and_its_gradient(make):
     return results
 
 
+@not_in_old_torch("a second derivative of redistribute")
 @conforms(hits=False)
 def test_double_backward(make):
     x = make((8, 4), grad=True)

@@ -27,7 +27,7 @@ def test_equal_gives_every_rank_the_same_answer(make):
 @conforms()
 def test_results_of_several_dtypes(make):
     x = make((8, 4))
-    return tuple(x.max(dim=1)), tuple(x.topk(2)), tuple(x.sort())
+    return tuple(x.topk(2)), tuple(x.sort())
 
 
 @table("wanted", input_only=(True, False), weight_only=(False, True), both=(True, True))

@@ -6,9 +6,10 @@ import pytest
 import torch
 from torch.distributed.tensor import Partial, Replicate, Shard
 
-from conformance.kit import NEW_LAYOUT, assert_matches, conforms, on_ranks, table
+from conformance.kit import NEW_LAYOUT, assert_matches, conforms, not_in_old_torch, on_ranks, table
 
 LAYOUTS = {"rows": Shard(0), "columns": Shard(1), "replicate": Replicate(), "partial": Partial()}
+NEW_RULE = not_in_old_torch("a rule for this overload")
 
 
 @table(
@@ -32,8 +33,8 @@ def test_an_in_place_op_returns_self_and_counts_one_version(make, write):
     "reshape",
     squeeze_before=lambda x: x.squeeze_(0),
     squeeze_after=lambda x: x.squeeze_(2),
-    squeeze_all=lambda x: x.squeeze_(),
-    squeeze_several=lambda x: x.squeeze_((0, 2)),
+    squeeze_all=pytest.param(lambda x: x.squeeze_(), marks=NEW_RULE),
+    squeeze_several=pytest.param(lambda x: x.squeeze_((0, 2)), marks=NEW_RULE),
 )
 @conforms(like_torch=False, left_to_slow=NEW_LAYOUT)
 def test_an_in_place_view_changes_wrapper_spec_and_shard_alike(make, reshape):
@@ -61,6 +62,7 @@ def test_an_in_place_view_is_done_whole_or_refused_whole(make, reshape, placemen
         assert_matches((x, -x), (full, -full))
 
 
+@NEW_RULE
 @conforms(like_torch=False, left_to_slow=NEW_LAYOUT)
 def test_squeeze_goes_by_the_global_shape_when_a_shard_has_one_row(make):
     x = make((4, 1, 3))
@@ -82,7 +84,7 @@ def test_a_refused_write_to_a_partial_leaves_it_intact(make):
 @table(
     "write",
     add=lambda x, out: torch.add(x, x, out=out),
-    mm=lambda x, out: torch.mm(x, x, out=out),
+    mm=pytest.param(lambda x, out: torch.mm(x, x, out=out), marks=NEW_RULE),
 )
 @conforms(like_torch=False, left_to_slow=NEW_LAYOUT)
 def test_out_is_written_and_returned_whatever_its_placement(make, write, placement):
@@ -108,6 +110,7 @@ def test_out_may_be_an_input_or_have_a_wider_dtype(make):
 
 
 @table("placement", rows=Shard(0), replicate=Replicate())
+@NEW_RULE
 @conforms(like_torch=False, left_to_slow=NEW_LAYOUT)
 def test_several_outs_are_returned_in_order(make, placement):
     x = make((8, 4))

@@ -1,7 +1,7 @@
 """What the conformance tests share: worlds, inputs, and the comparison with two oracles."""
 
 from conformance.kit.inputs import Make
-from conformance.kit.oracle import assert_matches, conforms, on_ranks, table
+from conformance.kit.oracle import assert_matches, conforms, not_in_old_torch, on_ranks, table
 from conformance.kit.ranks import (
     AGREED_RESULT,
     MASKED,
@@ -23,6 +23,7 @@ __all__ = [
     "conforms",
     "counted",
     "fake_mesh",
+    "not_in_old_torch",
     "on_ranks",
     "once",
     "run_ranks",

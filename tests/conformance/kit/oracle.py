@@ -22,6 +22,11 @@ def table(argument: str, /, **cases: object):
     return pytest.mark.parametrize(argument, cases.values(), ids=cases.keys())
 
 
+def not_in_old_torch(what: str):
+    """Skip a test that rests on a rule or a hook that torch has only since 2.13."""
+    return pytest.mark.skipif(torch.__version__ < "2.13", reason=f"this torch lacks {what}")
+
+
 def on_ranks(mesh: tuple[int, ...] | str = (4,)):
     """Run the test on every rank with the dispatcher on. Its first argument is a ``Make``.
 
