@@ -20,6 +20,7 @@ from support.ranks import on_ranks, one_core
 SCENARIOS = {s.name: s for s in load_source("dtbench_scenarios") if not s.implementations}
 SINGLE_OPS = ("views", "inplace", "out", "lists", "pointwise", "reductions", "matmul", "random")
 LOCAL_WORK = (*SINGLE_OPS, "convert", "backward", "misses", "foreach", "scaling")
+NEW_RULE = pytest.mark.skipif(torch.__version__ < "2.13", reason="this torch has no rule for it")
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +32,7 @@ def _on_one_core():
 def each(*, tagged=None, having=Way.DTENSOR):
     """Parametrise over the scenarios, less the long lists, which differ only in taking long."""
     chosen = {
-        name: scenario
+        name: pytest.param(scenario, marks=[NEW_RULE] if name == "max_out" else [])
         for name, scenario in SCENARIOS.items()
         if having in scenario.set_ups
         and (tagged is None or scenario.info.tags[0] in tagged)
