@@ -69,7 +69,7 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", action="append", choices=RUNS, help="repeatable; default: all")
     parser.add_argument("--runs", type=int, help=f"runs to judge in a part; default: {RUNS}")
-    parser.add_argument("--rounds", type=int, default=6, help="in a timed run; default: 6")
+    parser.add_argument("--rounds", type=int, default=8, help="in a timed run; default: 8")
     parser.add_argument("--impl", default="fast", help="the dispatcher to plant slowdowns in")
     parser.add_argument("--output", type=Path, help="keeps the runs; finished ones are reused")
     parser.add_argument("--format", type=Format, choices=Format, default=Format.TABLE)

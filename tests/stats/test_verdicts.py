@@ -4,7 +4,7 @@ import random
 import pytest
 
 from dtbench.stats.intervals import LogRatio, log_ratio
-from dtbench.stats.verdicts import Verdict, judge, judge_between
+from dtbench.stats.verdicts import Verdict, judge, judge_ceiling
 
 
 def noisy(rng, truth, rounds, spread=0.02):
@@ -75,4 +75,12 @@ def test_one_round_decides_nothing():
 def test_a_ceiling_does_not_care_how_much_faster():
     wide = summary(0.9, 0.1, 8)
     assert judge(wide, 0.05).verdict is Verdict.UNDECIDED
-    assert judge_between(wide, 0, 1.05).verdict is Verdict.SAME
+    assert judge_ceiling(wide, 1.05).verdict is Verdict.SAME
+
+
+def test_a_ceiling_errs_in_one_run_of_twenty_when_every_ratio_is_right_on_it():
+    rng = random.Random(6)
+    runs = [
+        {judge_ceiling(noisy(rng, 1.05, 6), 1.05, 4).verdict for _ in range(4)} for _ in range(1000)
+    ]
+    assert sum(Verdict.SLOWER in run for run in runs) / 1000 == pytest.approx(0.05, abs=0.015)

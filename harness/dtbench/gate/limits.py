@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dtbench.compare.ratios import format_factor, format_interval, format_percent, typical_cost
 from dtbench.gate.checks import Check, Result
 from dtbench.stats.intervals import Estimate, LogRatio
-from dtbench.stats.verdicts import Judgement, Verdict, judge_between
+from dtbench.stats.verdicts import Judgement, Verdict, judge_ceiling
 from dtbench.store.model import Cell
 from dtbench.units import format_cost
 
@@ -32,7 +32,7 @@ class Regression(_Limit):
     allowed: float
 
     def judge(self, comparisons: int) -> Check:
-        judgement = judge_between(self.ratio, 0, 1 + self.allowed, comparisons)
+        judgement = judge_ceiling(self.ratio, 1 + self.allowed, comparisons)
         change = judgement.ratio.value - 1
         figures = (
             f"{'down' if change < 0 else 'up'} {abs(change):.1%} "
@@ -46,7 +46,7 @@ class Speedup(_Limit):
     least: float
 
     def judge(self, comparisons: int) -> Check:
-        judgement = judge_between(self.ratio, 0, 1 / self.least, comparisons)
+        judgement = judge_ceiling(self.ratio, 1 / self.least, comparisons)
         cost = judgement.ratio
         low, high = (end and 1 / end for end in (cost.high, cost.low))
         speedup = Estimate(1 / cost.value, low, high, cost.rounds)

@@ -49,12 +49,19 @@ def joint_confidence(comparisons: int) -> float:
 
 def judge(ratio: LogRatio, tolerance: float, comparisons: int = 1) -> Judgement:
     """Whether the ratio is above `1 + tolerance`, below its inverse, or between the two."""
-    return judge_between(ratio, 1 / (1 + tolerance), 1 + tolerance, comparisons)
+    return _judge(ratio, 1 / (1 + tolerance), 1 + tolerance, joint_confidence(comparisons))
 
 
-def judge_between(ratio: LogRatio, least: float, most: float, comparisons: int = 1) -> Judgement:
-    """As `judge`, for any band. With `least=0`, SAME means "at most `most`"."""
-    confidence = joint_confidence(comparisons)
+def judge_ceiling(ratio: LogRatio, most: float, comparisons: int = 1) -> Judgement:
+    """SLOWER if the ratio is above `most`, and SAME if it is anywhere below.
+
+    With one limit, only one end of the interval can give a wrong verdict. So it is each end, and
+    not the pair, that has the usual confidence.
+    """
+    return _judge(ratio, 0, most, 2 * joint_confidence(comparisons) - 1)
+
+
+def _judge(ratio: LogRatio, least: float, most: float, confidence: float) -> Judgement:
     estimate = ratio.estimate(confidence)
     if estimate.low is None or estimate.high is None:
         return Judgement(estimate, Verdict.UNDECIDED, rounds_needed=2)
