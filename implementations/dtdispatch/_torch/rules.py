@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,13 +46,7 @@ class Verdict:
 def ask(op: OpOverload, args: Args, kwargs: Kwargs) -> Verdict:
     """Raises what torch raises; NotImplementedError means that there is no rule."""
     call = dispatcher.unwrap_to_op_info(op, args, kwargs).schema
-    try:
-        answer = _propagate(call)
-    except RuntimeError:
-        # A rule may fail on the placements that out= has now, although its values are to go.
-        if (relaxed := _with_replicated_outs(call)) is None:
-            raise
-        answer = _propagate(relaxed)
+    answer = _propagate_whatever_outs_hold(call)
     inputs = _specs_in([*call.args_schema, *call.kwargs_schema.values()])
     if not answer.needs_redistribute:
         return Verdict(inputs, [], answer.output_spec, op, {})
@@ -60,6 +54,29 @@ def ask(op: OpOverload, args: Args, kwargs: Kwargs) -> Verdict:
     rewrites = _rewrites(call, suggested) if answer.use_val_from_redistribute_schema else {}
     wanted = _specs_in(suggested.args_schema)
     return Verdict(inputs, wanted, answer.output_spec, suggested.op, rewrites)
+
+
+def _propagate_whatever_outs_hold(call: Any) -> Any:
+    """A rule may insist on the placements that out= has now, although its values are to go."""
+    relaxed = _with_replicated_outs(call)
+    if relaxed is None:
+        return _propagate(call)
+    with suppress(RuntimeError):
+        answer = _propagate(call)
+        wanted = (
+            _specs_in(answer.redistribute_schema.args_schema) if answer.needs_redistribute else []
+        )
+        if not any(map(_makes_partial_of_shard, _specs_in(call.args_schema), wanted)):
+            return answer
+    return _propagate(relaxed)
+
+
+def _makes_partial_of_shard(source: DTensorSpec, target: DTensorSpec) -> bool:
+    """Most versions of torch cannot."""
+    pairs = zip(source.placements, target.placements, strict=True)
+    return any(
+        to.is_partial() and not (now.is_partial() or now.is_replicate()) for now, to in pairs
+    )
 
 
 def _propagate(call: Any) -> Any:
@@ -74,6 +91,8 @@ def _propagate(call: Any) -> Any:
 
 def _with_replicated_outs(call: Any) -> Any:
     """None if that changes nothing."""
+    if not call.kwargs_schema:
+        return None
     outs = {argument.name for argument in call.op._schema.arguments if argument.is_out}
     replaced = {
         name: DTensorSpec(spec.mesh, (Replicate(),) * spec.mesh.ndim, spec.tensor_meta)
