@@ -14,7 +14,7 @@ WORLD = ("--world", "threads:2")
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ops")
-    ops = ("asin", "atan", "bernoulli", "neg", "nonzero_static", "sin[h]", "tanh")
+    ops = ("asin", "atan", "bernoulli", "neg", "nonzero_static", "sin[h]", "tanh", "uniform")
     options = ("--samples", 1, "--timeout", 20, "-o", "run", *WORLD)
     result = run_cli("check", "--ops", *ops, "--impl", FAULTY, *options, cwd=folder)
     return result, read_checks(folder / "run")[0]
@@ -40,6 +40,7 @@ def results_of(check, implementation):
         ("tanh[functional,sharded]", Verdict.RIGHT, False),
         ("tanh[backward,sharded]", Verdict.WRONG, True),
         ("bernoulli[functional,replicated]", Verdict.UNCHECKED, False),
+        ("uniform[inplace,replicated]", Verdict.WRONG, True),
         ("nonzero_static[functional,replicated]", Verdict.UNSUPPORTED, False),
     ],
 )

@@ -26,8 +26,12 @@ class Effects:
         return {**self.inputs, **self.results, **self.gradients}
 
 
+def name_inputs(inputs: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {f"input {index}": tensor for index, tensor in enumerate(inputs)}
+
+
 def perform(call: Callable[[], object], inputs: Sequence[torch.Tensor]) -> Effects:
-    named = {f"input {index}": tensor for index, tensor in enumerate(inputs)}
+    named = name_inputs(inputs)
     before = {name: torch_private.version_of(tensor) for name, tensor in named.items()}
     results = dict(_flatten("result", call()))
     steps = {name: torch_private.version_of(named[name]) - before[name] for name in named}

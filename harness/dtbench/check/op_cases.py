@@ -1,6 +1,7 @@
 """What the ranks do for `--ops`: an op's samples, on replicated, sharded and partial inputs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import StrEnum
 
 import torch
@@ -47,7 +48,9 @@ def check_case(seat: Seat, op: str, samples: int, case: str, afresh: bool) -> Ev
         if afresh:
             trial.clear_caches()
         for phase, draw in ((COLD, sample.cold), (WARM, sample.warm)):
-            oracle = Oracle(draw.reference, deterministic=sample.deterministic)
+            oracle = Oracle(draw.reference)
+            if not sample.deterministic:
+                oracle = replace(oracle, deterministic=False, overwritten=draw.changed_inputs)
             trial.examine(phase, *draw.call.bind(place), oracle)
 
     return trial.conduct(steps)

@@ -71,6 +71,13 @@ class Draw:
     call: OpCall
     reference: Effects
 
+    @property
+    def changed_inputs(self) -> list[str]:
+        """Those to which the call on plain tensors gave other values."""
+        before = self.call.bind(_plain_copy)[1]
+        pairs = zip(self.reference.inputs.items(), before, strict=True)
+        return [name for (name, new), old in pairs if not torch.equal(new, old)]
+
 
 @dataclass(frozen=True)
 class OpSample:

@@ -13,13 +13,14 @@ from torch.distributed.tensor import DTensor
 
 from dtbench import torch_private
 from dtbench.check import facts
-from dtbench.check.effects import Effects, differentiate, perform
+from dtbench.check.effects import Effects, differentiate, name_inputs, perform
 from dtbench.check.evidence import Evidence, Facts, differences, first_of_each_aspect
 from dtbench.check.values import spec_faults, value_fault
 from dtbench.failures import describe_exception
 from dtbench.plugins import Implementation
 from dtbench.scenarios.support import why_unsupported
 from dtbench.store.checks import Aspect, Dispatches, Finding
+from dtbench.torch_private import local_of
 from dtbench.worlds.rank import Rank
 
 T = TypeVar("T")
@@ -36,6 +37,8 @@ class Oracle:
     twin: bool = True
     deterministic: bool = True
     tolerance: float | None = None
+    # Inputs that the call must change, though nobody can say to what.
+    overwritten: Sequence[str] = ()
 
 
 class Stopped(Exception):
@@ -86,6 +89,10 @@ class Trial:
                     effects = differentiate(effects)
             return effects, Counter(collectives)
 
+        names = oracle.overwritten if oracle else ()
+        old_shards = {
+            n: local_of(x).detach().clone() for n, x in name_inputs(inputs).items() if n in names
+        }
         before = self._counters() if phase == WARM else None
         effects, collectives = self._together(act)
         if before is not None:
@@ -94,6 +101,10 @@ class Trial:
         self._facts[phase] = facts.placements(effects.everything)
         self._facts[phase][Aspect.COLLECTIVES, "the list of collectives"] = issued
         self._note(phase, _spec_findings(effects))
+        for name, old in old_shards.items():
+            if not on_any_rank(not torch.equal(local_of(effects.inputs[name]), old)):
+                message = f"{name} keeps its values on every rank; with plain tensors, it changes"
+                self._note(phase, [Finding(Aspect.VALUES, message)])
         if oracle is None:
             self._facts[phase] |= facts.outline(effects.results)
         else:

@@ -131,6 +131,11 @@ def crashes_on_a_shard(x):
     return wrap(x._local_tensor.asin(), x)
 
 
+@handles(aten.uniform_.default)
+def draws_nothing(x, *_):
+    return x
+
+
 @handles(aten.relu.default)
 def takes_it_for_linear(x):
     return wrap(x._local_tensor.relu(), x)
