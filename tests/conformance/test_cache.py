@@ -10,7 +10,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
 import dtdispatch
-from conformance.kit import Make, counted, fake_mesh, on_ranks
+from conformance.kit import Make, counted, fake_mesh, not_in_old_torch, on_ranks
 
 
 @pytest.fixture
@@ -77,6 +77,7 @@ def test_a_plan_keeps_no_tensor_alive(make):
     assert [reference() for reference in watched] == [None] * len(watched)
 
 
+@not_in_old_torch("an OpSchema that lets go of its arguments")
 @on_ranks("fake")
 def test_after_clearing_no_mesh_or_process_group_is_kept_alive(make):
     def use_a_new_mesh():
