@@ -58,10 +58,12 @@ def _decoding(ctx: Context, model: Transformer) -> Callable[[], object]:
     return lambda: predict(token, LENGTH)
 
 
-def _training(model: Transformer, tokens: torch.Tensor) -> Callable[[], TrainingResult]:
-    """Each call is a step on ``tokens``: forward, backward and AdamW, foreach as on a GPU."""
+def _training(
+    model: Transformer, tokens: torch.Tensor, *, foreach: bool = True
+) -> Callable[[], TrainingResult]:
+    """Each call is a step on ``tokens``: forward, backward and AdamW, by default as on a GPU."""
     inputs, targets = tokens[:, :-1], tokens[:, 1:].flatten()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, foreach=True)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, foreach=foreach)
     early_weight = model.get_parameter("layers.0.attention.wq.weight")
 
     def step() -> TrainingResult:
@@ -143,6 +145,19 @@ def fsdp_train(ctx: Context) -> Callable[[], object]:
     model, mesh = _model(ctx), ctx.use_mesh(-1)
     with_dtensor.shard_fully(model, mesh)
     return _training(model, _own_batch(ctx, mesh))
+
+
+@scenario(
+    tags=TAGS,
+    floor=None,
+    reference=lambda ctx: _whole_training(ctx, ctx.use_mesh(-1)),
+    tolerance=TOLERANCE,
+)
+def fsdp_train_loop(ctx: Context) -> Callable[[], object]:
+    """fsdp_train with AdamW looping over the parameters, which is its default on a CPU."""
+    model, mesh = _model(ctx), ctx.use_mesh(-1)
+    with_dtensor.shard_fully(model, mesh)
+    return _training(model, _own_batch(ctx, mesh), foreach=False)
 
 
 @scenario(
