@@ -30,7 +30,7 @@ def join(world: World, index: int, rendezvous: str) -> Rank:
     select_device(world, index)
     store = dist.FileStore(rendezvous, world.size)
     dist.init_process_group("gloo", rank=index, world_size=world.size, store=store)
-    return Rank(world, side_barrier(dist.new_group(backend="gloo")))
+    return Rank(world, side_barrier())
 
 
 def run(world: World, function: Callable[[Rank], T]) -> list[T]:

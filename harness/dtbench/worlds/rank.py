@@ -61,6 +61,7 @@ def select_device(world: World, rank: int) -> None:
         torch.cuda.set_device(local_rank % torch.cuda.device_count())
 
 
-def side_barrier(group: dist.ProcessGroup) -> Callable[[], object]:
+def side_barrier() -> Callable[[], object]:
     """A barrier on a gloo group that nothing else uses, so it cannot pair with a collective."""
+    group = dist.new_group(backend="gloo")
     return lambda: dist.barrier(group)
