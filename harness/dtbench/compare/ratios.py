@@ -83,9 +83,7 @@ def typical_cost(cell: Cell) -> float:
 
 
 def format_interval(ratio: Estimate) -> str:
-    if ratio.low is None or ratio.high is None:
-        return "no interval"
-    return f"{format_factor(ratio.low)} to {format_factor(ratio.high)}"
+    return ratio.interval(format_factor) or "no interval"
 
 
 def format_factor(ratio: float) -> str:

@@ -64,7 +64,7 @@ class _Gate:
         if self.pairing and self.pairing.within:
             involved |= {pair.reference.name for pair in self.pairing.pairs}
         for cell in self.cells:
-            if cell.contestant.name in involved and cell.status in (Status.WRONG, Status.FAILED):
+            if cell.contestant.name in involved and cell.status.faulty:
                 yield _unmeasured(cell.key, cell)
 
     def check_baseline(self) -> Iterator[Check | Limit]:
@@ -130,7 +130,7 @@ class _Gate:
         if old is None or not old.status.timed:
             if new and new.status.timed:
                 yield Check(Result.NEW, "baseline", f"{describe_status(old)} in the baseline", key)
-            elif new is None and old and old.status in (Status.WRONG, Status.FAILED):
+            elif new is None and old and old.status.faulty:
                 yield _unmeasured(key, None)
         elif new is None or not new.status.timed:
             # Within a run, an implementation need not apply wherever its reference does.

@@ -90,6 +90,5 @@ def _estimate(key: str, estimate: Estimate | None) -> dict[str, object]:
 def _gain(gain: Gain | None) -> dict[str, object]:
     if gain is None:
         return {}
-    bounds = [format_ratio(each) for each in (gain.speed_up.low, gain.speed_up.high) if each]
-    verdict = {"interval": " to ".join(bounds), "verdict": str(gain.effect)}
+    verdict = {"interval": gain.speed_up.interval(format_ratio), "verdict": str(gain.effect)}
     return _estimate("speed_up", gain.speed_up) | verdict

@@ -8,7 +8,6 @@ from dtbench.baselines import PLAIN
 from dtbench.compare.counts import COUNTS
 from dtbench.errors import Exit
 from dtbench.stats import figures
-from dtbench.stats.intervals import Estimate
 from dtbench.store.model import Cell, Failure, Run, Status
 from dtbench.tables import Column, Table
 from dtbench.units import format_cost, format_ns, format_ratio, significant
@@ -93,7 +92,7 @@ def _row(run: Run, cell: Cell, unit: str) -> dict[str, Any]:
         "speed_up": speed_up and speed_up.value,
         "speed_up_low": speed_up and speed_up.low,
         "speed_up_high": speed_up and speed_up.high,
-        "interval": _interval(speed_up),
+        "interval": (speed_up and speed_up.interval(significant)) or None,
         "rank_means_ns": ranks,
         "ranks": _ranks(ranks),
         **{key: cell.counts.get(key) for key in COUNTS},
@@ -101,12 +100,6 @@ def _row(run: Run, cell: Cell, unit: str) -> dict[str, Any]:
         "reason": cell.failure and str(cell.failure),
         "note": _note(cell),
     }
-
-
-def _interval(estimate: Estimate | None) -> str | None:
-    if estimate is None or estimate.low is None or estimate.high is None:
-        return None
-    return f"{significant(estimate.low)} to {significant(estimate.high)}"
 
 
 def _ranks(means_ns: list[float]) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dtbench.report.flame import differential_svg, flame_svg
 from dtbench.store.files import write_file, write_json
-from dtbench.store.profiles import Profile, Stack
+from dtbench.store.profiles import Profile
 
 _UNIT = "µs a call"
 
@@ -20,7 +20,7 @@ def export(directory: Path, profiles: Sequence[Profile]) -> list[str]:
         stem = _stem(profile, profile.implementation)
         names += [f"{stem}.svg", f"{stem}.speedscope.json"]
         graph = flame_svg(
-            _stacks_us(profile), title=f"{title}: {profile.implementation}", unit=_UNIT
+            profile.stacks_us(), title=f"{title}: {profile.implementation}", unit=_UNIT
         )
         write_file(directory / names[-2], graph.encode())
         write_json(directory / names[-1], _speedscope(profile, title))
@@ -28,8 +28,8 @@ def export(directory: Path, profiles: Sequence[Profile]) -> list[str]:
             pair = (first.implementation, profile.implementation)
             names.append(f"{_stem(profile, '-vs-'.join(pair))}.svg")
             graph = differential_svg(
-                _stacks_us(first),
-                _stacks_us(profile),
+                first.stacks_us(),
+                profile.stacks_us(),
                 names=pair,
                 title=f"{title}: {' against '.join(pair)}",
                 unit=_UNIT,
@@ -41,10 +41,6 @@ def export(directory: Path, profiles: Sequence[Profile]) -> list[str]:
 def _stem(profile: Profile, label: str) -> str:
     parts = (profile.scenario, profile.world, label)
     return ".".join(re.sub(r"[^\w=+-]+", "_", part)[:60] for part in parts)
-
-
-def _stacks_us(profile: Profile) -> dict[Stack, float]:
-    return {stack: time_ns / 1e3 for stack, time_ns in profile.stacks_ns().items()}
 
 
 def _speedscope(profile: Profile, title: str) -> dict[str, object]:

@@ -53,14 +53,8 @@ def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def interval(estimate: Estimate, show: Show) -> str:
-    if estimate.low is None or estimate.high is None:
-        return ""
-    return f"{show(estimate.low)} to {show(estimate.high)}"
-
-
 def with_interval(estimate: Estimate, show: Show) -> str:
-    bounds = interval(estimate, show)
+    bounds = estimate.interval(show)
     return show(estimate.value) + (f" ({bounds})" if bounds else "")
 
 
@@ -79,5 +73,5 @@ def cost_entry(estimate: Estimate | None, show: Show) -> Entry:
 def ratio_entry(estimate: Estimate | None, style: str = "") -> Entry:
     if estimate is None:
         return BLANK
-    bounds = interval(estimate, significant).replace(" to ", "\N{EN DASH}")
+    bounds = estimate.interval(significant).replace(" to ", "\N{EN DASH}")
     return Entry(format_ratio(estimate.value), estimate.value, bounds, style)

@@ -9,6 +9,7 @@ from enum import Enum
 from itertools import product
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
+from dtbench.baselines import PLAIN
 from dtbench.store.model import Param, ScenarioInfo
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Scenario:
         return self.info.name
 
     def applies_to(self, implementation: str) -> bool:
-        if implementation == "plain":
+        if implementation == PLAIN:
             return Way.LOCAL in self.set_ups
         return not self.implementations or implementation in self.implementations
 

@@ -7,7 +7,7 @@ those figures. One round gives a value and no interval.
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 CONFIDENCE = 0.95
@@ -24,6 +24,12 @@ class Estimate:
     low: float | None
     high: float | None
     rounds: int
+
+    def interval(self, show: Callable[[float], str]) -> str:
+        """As "LOW to HIGH", or empty if there is none."""
+        if self.low is None or self.high is None:
+            return ""
+        return f"{show(self.low)} to {show(self.high)}"
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,9 @@ class Profile:
             for indices, samples in self.stacks
         }
 
+    def stacks_us(self) -> dict[Stack, float]:
+        return {stack: time_ns / 1000 for stack, time_ns in self.stacks_ns().items()}
+
     def stages_ns(self) -> dict[str, float]:
         sample_ns = self.call_ns / self.samples
         return {stage: samples * sample_ns for stage, samples in self.stages.items()}

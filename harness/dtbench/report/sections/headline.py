@@ -9,7 +9,7 @@ from dtbench.report.axis import log_axis
 from dtbench.report.blocks import Answer
 from dtbench.report.charts import Mark, Row, RowChart, dot, whisker
 from dtbench.report.sections.results import cost_chart
-from dtbench.report.text import TIME, counted, interval, listed, ratio_tick, with_interval
+from dtbench.report.text import TIME, counted, listed, ratio_tick, with_interval
 from dtbench.report.view import View, grouped
 from dtbench.stats import figures
 from dtbench.stats.intervals import Estimate
@@ -119,7 +119,7 @@ def _claim(view: View, match: _Match) -> str:
 
 
 def _spread(match: _Match) -> str:
-    bounds = interval(match.speed_up, format_ratio)
+    bounds = match.speed_up.interval(format_ratio)
     if len(match.pairs) == 1:
         return f"The speed-up's 95% interval is {bounds}." if bounds else ""
     each = sorted(

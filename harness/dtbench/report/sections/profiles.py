@@ -8,7 +8,7 @@ from dtbench.report.charts import Mark, Row, RowChart
 from dtbench.report.flame import differential_svg, flame_svg
 from dtbench.report.text import counted, listed, number_entry, time_tick
 from dtbench.report.view import Colours
-from dtbench.store.profiles import Profile, Stack
+from dtbench.store.profiles import Profile
 from dtbench.units import format_ns
 
 _MOST_FUNCTIONS = 100
@@ -41,10 +41,6 @@ def section(
     return Section("profiles", "Profiles", intro, [Tabs(panels)]) if panels else None
 
 
-def _stacks_us(profile: Profile) -> dict[Stack, float]:
-    return {stack: time_ns / 1000 for stack, time_ns in profile.stacks_ns().items()}
-
-
 def _tabs(profiles: Sequence[Profile], colours: Colours) -> Tabs:
     panels = [(each.implementation, _panel(each, colours)) for each in profiles]
     first = profiles[0]
@@ -52,7 +48,7 @@ def _tabs(profiles: Sequence[Profile], colours: Colours) -> Tabs:
         names = (first.implementation, other.implementation)
         title = f"{first.scenario}: from {names[0]} to {names[1]}"
         svg = differential_svg(
-            _stacks_us(first), _stacks_us(other), names=names, title=title, unit="µs", inline=True
+            first.stacks_us(), other.stacks_us(), names=names, title=title, unit="µs", inline=True
         )
         panels.append((f"{names[1]} against {names[0]}", [Drawing(svg)]))
     return Tabs(panels)
@@ -73,7 +69,7 @@ def _panel(profile: Profile, colours: Colours) -> list[Block]:
         for function in profile.functions()[:_MOST_FUNCTIONS]
     ]
     return [
-        Drawing(flame_svg(_stacks_us(profile), title=title, unit="µs", inline=True)),
+        Drawing(flame_svg(profile.stacks_us(), title=title, unit="µs", inline=True)),
         *([_chart(profile, colours)] if profile.stages else []),
         Table("Top functions", ["Function", "Own time", "Share", "With callees"], rows, 10),
     ]
