@@ -96,36 +96,6 @@ def is_implicit_redistribution(frame: FrameType) -> bool:
     )
 
 
-def collectives_of(call: Callable[[], object]) -> list[str]:
-    """Make the call, and name the collectives that this thread issues in it.
-
-    The old profiler is the one that keeps to its thread, and unlike a dispatch mode it does not
-    change the path that an op takes.
-    """
-    autograd: Any = torch.autograd
-    autograd._enable_profiler_legacy(profiler_legacy.profile().config())
-    try:
-        call()
-    finally:
-        threads = autograd._disable_profiler_legacy()
-    # The raw events, since torch's parser of them fails on gloo's, which end on another thread.
-    names = []
-    for events in threads:
-        inside = None  # a functional collective calls a plain one, and the two count once
-        for event in events:
-            if event.kind() == "pop" and event.handle() == inside:
-                inside = None
-            elif event.kind() == "push" and inside is None and _is_collective(event.name()):
-                inside = event.handle()
-                names.append(event.name())
-    return names
-
-
-def _is_collective(op: str) -> bool:
-    space, _, name = op.partition("::")
-    return space in _COLLECTIVE_SPACES and not name.startswith(("wait", "_wrap", "mesh_"))
-
-
 def leaves(tree: object) -> list[Any]:
     return _pytree.tree_leaves(tree)
 
@@ -194,6 +164,37 @@ def ops_called_by(call: Callable[[], object]) -> list[Any]:
     with Recorder():  # type: ignore[no-untyped-call]
         call()
     return ops
+
+
+def collectives_of(call: Callable[[], object]) -> list[str]:
+    """Make the call, and name the collectives that this thread issues in it.
+
+    The old profiler is the one that keeps to its thread, and unlike a dispatch mode it does not
+    change the path that an op takes. It leaves nothing behind, so unlike `collectives_issued` it
+    suits a process that is timed afterwards.
+    """
+    autograd: Any = torch.autograd
+    autograd._enable_profiler_legacy(profiler_legacy.profile().config())
+    try:
+        call()
+    finally:
+        threads = autograd._disable_profiler_legacy()
+    # The raw events, since torch's parser of them fails on gloo's, which end on another thread.
+    names = []
+    for events in threads:
+        inside = None  # a functional collective calls a plain one, and the two count once
+        for event in events:
+            if event.kind() == "pop" and event.handle() == inside:
+                inside = None
+            elif event.kind() == "push" and inside is None and _is_collective(event.name()):
+                inside = event.handle()
+                names.append(event.name())
+    return names
+
+
+def _is_collective(op: str) -> bool:
+    space, _, name = op.partition("::")
+    return space in _COLLECTIVE_SPACES and not name.startswith(("wait", "_wrap", "mesh_"))
 
 
 @contextmanager
