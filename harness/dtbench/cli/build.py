@@ -3,6 +3,7 @@
 import typer
 
 from dtbench.cli import options as shared
+from dtbench.tables import print_text
 
 
 def register(app: typer.Typer) -> None:
@@ -28,7 +29,7 @@ def build(impl: shared.Implementations = None) -> None:
             if offer.unavailable:
                 raise UsageError(f"cannot build {name}: {offer.unavailable}")
             if (message := survey.build(offer)) is not None:
-                print(f"{name}: {message}")
+                print_text(f"{name}: {message}\n")
     if not offers and not survey.failures:
         say("there is nothing to build")
     say_failures(("failed", failure) for failure in survey.failures)

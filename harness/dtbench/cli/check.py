@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from dtbench.cli import options as shared
-from dtbench.tables import Format
+from dtbench.tables import Format, print_text
 
 
 def register(app: typer.Typer) -> None:
@@ -66,7 +66,7 @@ def check(
         return relay.follow()
     with relay.leading([options.world]):
         finished = run_check(options)
-    print(render_check(finished.check, format, cases), end="", flush=True)
+    print_text(render_check(finished.check, format, cases))
     say_failures([*(("failed", each) for each in finished.failures), *tracebacks(finished.check)])
     say(f"results: {finished.path}")
     raise typer.Exit(finished.exit_status)

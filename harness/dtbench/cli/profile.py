@@ -6,7 +6,7 @@ import typer
 
 from dtbench.cli.options import Device, Implementations, Into, Mesh, Output, TableFormat
 from dtbench.errors import UsageError
-from dtbench.tables.model import Format
+from dtbench.tables import Format, print_text
 
 _MOST_SECONDS = 600
 _HIGHEST_RATE = 1000
@@ -62,4 +62,4 @@ def profile(
         output=output,
     )
     profiles = run_profile(options, Sampling(seconds, rate, native), into)
-    print(render_profiles(profiles, format, top), end="")
+    print_text(render_profiles(profiles, format, top))

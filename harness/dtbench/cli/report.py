@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from dtbench.tables import print_text
+
 
 def register(app: typer.Typer) -> None:
     app.command()(report)
@@ -23,4 +25,4 @@ def report(
     """Write one self-contained HTML page about a run, or about several."""
     from dtbench.report import write_report
 
-    print(write_report(runs, output))
+    print_text(f"{write_report(runs, output)}\n")

@@ -4,9 +4,10 @@ import os
 import sys
 from importlib import import_module
 
+from dtbench.errors import DtbenchError
 from dtbench.tables.model import Column, Format, Table
 
-__all__ = ["Column", "Format", "Table", "print_table", "render"]
+__all__ = ["Column", "Format", "Table", "print_table", "print_text", "render"]
 
 
 def render(table: Table, format: Format) -> str:
@@ -15,8 +16,16 @@ def render(table: Table, format: Format) -> str:
 
 
 def print_table(table: Table, format: Format) -> None:
+    print_text(render(table, format))
+
+
+def print_text(text: str) -> None:
+    """Write results to stdout. If the reader has left, as `| head` does, the command goes on."""
     try:
-        sys.stdout.write(render(table, format))
+        sys.stdout.write(text)
         sys.stdout.flush()
-    except BrokenPipeError:  # as under `| head`: the exit status still counts
+    except OSError as error:
+        # Python would otherwise try again as it exits, and change the exit status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise DtbenchError(f"cannot write to standard output: {error.strerror}") from error
