@@ -3,12 +3,15 @@
 import atexit
 import sys
 from contextlib import ExitStack
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dtbench.cli.options import IsModule, Program
 from dtbench.errors import DtbenchError, UsageError
+
+if TYPE_CHECKING:
+    from dtbench.plugins import Implementation
 
 
 def register(app: typer.Typer) -> None:
@@ -22,23 +25,15 @@ def execute(
 ) -> None:
     """Run a script with an implementation switched on. Its exit status is the script's."""
     from dtbench.baselines import PLAIN
-    from dtbench.plugins import implementation_name, load_implementation
     from dtbench.script import Script, announce, die_by_signal
 
     script = Script(program, is_module)
     if impl == PLAIN:
         raise UsageError("--impl plain is a floor for scenarios, and dispatches no DTensor op")
-    implementation, name = load_implementation(impl), implementation_name(impl)
-    if reason := implementation.unavailable():
-        raise UsageError(f"{name} cannot run here: {reason}")
-
     # Unwound last of all, so that the script's threads and exit handlers are covered too.
     at_exit = ExitStack()
     atexit.register(at_exit.close)
-    try:
-        at_exit.enter_context(implementation.activate())
-    except Exception as error:
-        raise DtbenchError(f"{name} could not be switched on: {error}") from error
+    implementation = _switch_on(impl, at_exit)
     script.prepare()
     ending = announce(script.run())
     if ending.status < 0:
@@ -50,3 +45,22 @@ def execute(
             file=sys.stderr,
         )
     raise SystemExit(ending.status)
+
+
+def _switch_on(spec: str, stack: ExitStack) -> "Implementation":
+    from dtbench.failures import describe_exception
+    from dtbench.plugins import implementation_name, load_implementation
+
+    name = implementation_name(spec)
+    try:
+        implementation = load_implementation(spec)
+        if reason := implementation.unavailable():
+            raise UsageError(f"{name} cannot run here: {reason}")
+        stack.enter_context(implementation.activate())
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        failure = describe_exception(error)
+        message = f"{name} could not be switched on: {failure}\n{failure.traceback}"
+        raise DtbenchError(message.rstrip()) from error
+    return implementation
