@@ -66,6 +66,16 @@ def test_a_straggler_is_named_unless_ranks_share_a_core(tmp_path, world, named):
     assert page.table("Mean time per call, with")[0]["Slowest"].startswith("rank 1")
 
 
+@pytest.mark.parametrize(
+    ("hosts", "labels"), [((0, 0, 1, 1), ["0", "0", "1", "1"]), ((0, 0, 0, 0), [])]
+)
+def test_ranks_are_labelled_with_their_hosts_if_there_are_several(tmp_path, hosts, labels):
+    run = make_run(tmp_path / "made", worlds=["gloo:4"], noise=0)
+    spread = replace(run, manifest=replace(run.manifest, rank_hosts=hosts))
+    rewrite(spread, tmp_path / "run", lambda _, sample: sample)
+    assert re.findall(r"host (\d)", text(Page.of(tmp_path / "run").sections["ranks"])) == labels
+
+
 def test_host_time_is_shown_apart_from_synchronised_time(tmp_path):
     def synchronise(cell, sample):
         return replace(sample, synced_ns=tuple(3 * value for value in sample.values))

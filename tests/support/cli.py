@@ -9,6 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 COMMAND = (sys.executable, "-m", "dtbench")
+TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
+# torchrun's options for a lone agent, on a free port of loopback.
+ONE_AGENT = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support.cli import run_cli, write
+from support.cli import ON_LOOPBACK, ONE_AGENT, TORCHRUN, run_cli, write
 
 SWITCH = """
     import contextlib
@@ -107,3 +107,31 @@ def test_a_plug_in_that_fails_to_load_exits_3_with_its_traceback(folder, fault):
     assert "Switch could not be switched on" in result.stderr
     assert fault in result.stderr
     assert "dtbench/" not in result.stderr
+
+
+def test_every_rank_under_torchrun_gets_the_implementation_and_its_arguments(tmp_path):
+    source = """
+        import sys
+        from pathlib import Path
+        import torch
+        import torch.distributed as dist
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.tensor import DTensor, Shard
+        import dtdispatch
+
+        dist.init_process_group("gloo")
+        rank = dist.get_rank()
+        x = DTensor.from_local(torch.tensor([rank + 1]), init_device_mesh("cpu", (2,)), [Shard(0)])
+        for _ in range(5):
+            y = x + x
+        hits = dtdispatch.stats().hits
+        Path(f"rank{rank}").write_text(f"{sys.argv[1:]} {hits} {y.full_tensor().tolist()}")
+        dist.barrier()
+        dist.destroy_process_group()
+    """
+    write(tmp_path / "train.py", source)
+    command = (*TORCHRUN, "--nproc-per-node=2", *ONE_AGENT, "-m", "dtbench")
+    words = ("exec", "train.py", "--steps", "3")
+    run_cli(*words, cwd=tmp_path, env=ON_LOOPBACK, command=command).expect(0)
+    for rank in range(2):
+        assert (tmp_path / f"rank{rank}").read_text() == "['--steps', '3'] 4 [2, 4]"

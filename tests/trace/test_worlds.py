@@ -3,7 +3,6 @@
 import signal
 import socket
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -12,10 +11,7 @@ import pytest
 from dtbench.store.model import Kind
 from dtbench.store.traces import read_trace
 from dtbench.store.writer import RunWriter, new_manifest
-from support.cli import COMMAND, run_cli, write
-
-TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
-ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
+from support.cli import COMMAND, ON_LOOPBACK, ONE_AGENT, TORCHRUN, run_cli, write
 
 # Rank r makes r + 1 dispatches in each of four optimizer steps.
 STEPS = """
@@ -73,9 +69,8 @@ def test_torchrun_gathers_a_rank_that_is_stuck_when_another_raises(tmp_path):
     dist.barrier()
     """
     write(tmp_path / "train.py", STEPS + ending)
-    loopback = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
     options = ("--world", "env", "--no-calibrate", "-o", "out")
-    command = (*TORCHRUN, "--nproc-per-node=2", *loopback, "-m", "dtbench")
+    command = (*TORCHRUN, "--nproc-per-node=2", *ONE_AGENT, "-m", "dtbench")
     result = run_cli("trace", *options, "train.py", cwd=tmp_path, env=ON_LOOPBACK, command=command)
     assert result.status != 0
     trace = read_trace(tmp_path / "out")
