@@ -7,12 +7,19 @@ from dtbench.units import format_ns, format_ratio
 def headline(trace: Trace) -> str:
     if not trace.ops:
         return f"No DTensor call was traced in {trace.program}."
-    split, line = trace.split, trace.lines[0]
+    split = trace.split
     return (
         f"DTensor takes {split.share(split.overhead_ns):.0%} of the time of {trace.program}: "
-        f"{format_ns(split.overhead_ns)} of {format_ns(split.total_ns)}. "
-        f"The costliest line is {line.place}, and the costliest op is {trace.ops[0].op}."
+        f"{format_ns(split.overhead_ns)} of {format_ns(split.total_ns)}."
     )
+
+
+def culprits(trace: Trace) -> str:
+    """Empty if no call was traced."""
+    if not trace.ops:
+        return ""
+    line, op = trace.lines[0].place, trace.ops[0].op
+    return f"The costliest line is {line}, and the costliest op is {op}."
 
 
 def scope(trace: Trace) -> str:

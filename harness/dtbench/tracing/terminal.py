@@ -40,7 +40,7 @@ def render_trace(trace: Trace, format: Format, top: int) -> str:
         return msgspec.json.format(msgspec.json.encode(trace), indent=1).decode() + "\n"
     if format is Format.CSV:
         return render(_everything(trace), format)
-    findings = [sentences.headline(trace), sentences.scope(trace)]
+    findings = [sentences.headline(trace), sentences.culprits(trace), sentences.scope(trace)]
     if not trace.ops:
         return render_paragraphs(findings, format)
     tables = [_split(trace), _ranks(trace, top), _ops(trace, top), _lines(trace, top)]

@@ -28,9 +28,8 @@ def answer(trace: Trace) -> Answer:
     ]
     axis = linear_axis((ns for _, ns in trace.split.parts()), time_tick)
     chart = RowChart("Where the time goes", axis, rows, [("DTensor's overhead", "torch")])
-    sentence, stop, rest = sentences.headline(trace).partition(". ")
-    detail = " ".join(filter(None, [rest, sentences.saving(trace)]))
-    return Answer(sentence + stop.strip(), detail, chart)
+    detail = " ".join(filter(None, [sentences.culprits(trace), sentences.saving(trace)]))
+    return Answer(sentences.headline(trace), detail, chart)
 
 
 def section(trace: Trace | None) -> Section | None:
