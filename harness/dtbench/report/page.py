@@ -16,6 +16,7 @@ from dtbench.report.sections import (
     ladder,
     profiles,
     ranks,
+    reproduce,
     results,
     scaling,
     traces,
@@ -55,7 +56,7 @@ def render_page(sources: Sources) -> str:
         profiles.section(sources.profiles, palette),
         traces.section(sources.trace),
         environment.section(sources.shown, palette),
-        environment.reproduce(sources.shown),
+        reproduce.section(sources),
     ]
     title = sources.records[-1].name
     if len(sources.records) > 1:

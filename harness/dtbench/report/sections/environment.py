@@ -1,10 +1,9 @@
-"""Where and how the runs were made, what to be wary of, and how to make them again."""
+"""Where and how the runs were made, and what to be wary of."""
 
-import shlex
 from collections.abc import Sequence
 from datetime import datetime
 
-from dtbench.report.blocks import Block, Code, Entry, Facts, Notes, Section, Table, Tabs
+from dtbench.report.blocks import Block, Entry, Facts, Notes, Section, Table, Tabs
 from dtbench.report.sources import Record
 from dtbench.report.text import counted
 from dtbench.report.view import Colours, name_entry
@@ -40,11 +39,6 @@ def cautions(records: Sequence[Record]) -> list[str]:
 def section(records: Sequence[Record], colours: Colours) -> Section:
     panels = [(record.name, _panel(record, colours)) for record in records]
     return Section("environment", "Environment", "", [Tabs(panels)])
-
-
-def reproduce(records: Sequence[Record]) -> Section:
-    commands = dict.fromkeys(shlex.join(record.manifest.command) for record in records)
-    return Section("reproduce", "Reproduce", "", [Code(command) for command in commands])
 
 
 def started(manifest: Manifest) -> str:
