@@ -112,3 +112,10 @@ def test_a_run_with_nothing_in_it_says_so(tmp_path):
     failed = {("add", "torch"): Status.FAILED}
     make_run(tmp_path / "failed", scenarios=["add"], costs={"torch": 1}, statuses=failed)
     assert Page.of(tmp_path / "failed").answer == "No scenario was timed."
+
+
+def test_a_traces_answer_is_whole_though_an_argument_is_a_dot(tmp_path):
+    add_trace(empty_run(tmp_path / "run"), text="train.py --data . --fast")
+    page = Page.of(tmp_path / "run")
+    assert page.answer.endswith("train.py --data . --fast: 60.0 ms of 100 ms.")
+    assert "the costliest op is aten.add.Tensor" in page.header
