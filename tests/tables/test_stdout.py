@@ -13,8 +13,15 @@ pytestmark = pytest.mark.parametrize("command", ["compare", "report"])
 
 def run_into(stdout, command, folder):
     make_run(folder / "run")
+    # Unbuffered, /dev/full refuses even an empty write, which a full disk does not.
+    env = {**os.environ, "PYTHONUNBUFFERED": ""}
     return subprocess.run(
-        [*COMMAND, command, "run"], cwd=folder, stdout=stdout, stderr=subprocess.PIPE, text=True
+        [*COMMAND, command, "run"],
+        cwd=folder,
+        env=env,
+        stdout=stdout,
+        stderr=subprocess.PIPE,
+        text=True,
     )
 
 
