@@ -14,7 +14,8 @@ _LONGEST_TRACEBACK = 8000
 def describe_exception(error: BaseException, rank: int | None = None) -> Failure:
     report = traceback.TracebackException.from_exception(error)
     theirs = [frame for frame in report.stack if not is_harness_file(frame.filename)]
-    report.stack[:] = theirs or report.stack
+    # A syntax error names its own file and line, and has no frame there.
+    report.stack[:] = theirs if theirs or isinstance(error, SyntaxError) else report.stack
     if isinstance(error, SystemExit):
         message = f"called exit({error.code!r})"
     else:

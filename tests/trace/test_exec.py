@@ -98,7 +98,7 @@ def test_fast_is_the_default_and_takes_the_scripts_ops(tmp_path):
     assert run_cli("exec", "a.py", cwd=tmp_path).expect(0).stdout == "4 1\n"
 
 
-@pytest.mark.parametrize("fault", ["import no_such_module", "raise SystemExit(0)"])
+@pytest.mark.parametrize("fault", ["import no_such_module", "raise SystemExit(0)", "def f()"])
 def test_a_plug_in_that_fails_to_load_exits_3_with_its_traceback(folder, fault):
     write(folder / "switch.py", fault)
     write(folder / "a.py", "print('ran')")
