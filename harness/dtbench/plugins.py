@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Protocol, cast
 
-from dtbench.baselines import BASELINES
+from dtbench.baselines import BASELINES, PLAIN
 from dtbench.errors import UsageError, unknown_name
 
 GROUP = "dtbench.implementations"
@@ -57,6 +57,17 @@ def parse_implementations(options: Iterable[str]) -> list[str]:
             if by_name.setdefault(name, spec) != spec or (file and name in BASELINES):
                 raise UsageError(f"two implementations are named {name!r}: rename one")
     return list(by_name.values())
+
+
+def parse_dispatcher(option: str) -> str:
+    """The value of `--impl` for a command that runs a program, which takes just one."""
+    spec, *others = parse_implementations([option])
+    if others:
+        raise UsageError(f"--impl {option}: give one dispatcher")
+    if spec == PLAIN:
+        raise UsageError("--impl plain is a floor for scenarios, and dispatches no DTensor op")
+    require_installed([spec])
+    return spec
 
 
 def require_installed(specs: Iterable[str]) -> None:

@@ -135,3 +135,13 @@ def test_every_rank_under_torchrun_gets_the_implementation_and_its_arguments(tmp
     run_cli(*words, cwd=tmp_path, env=ON_LOOPBACK, command=command).expect(0)
     for rank in range(2):
         assert (tmp_path / f"rank{rank}").read_text() == "['--steps', '3'] 4 [2, 4]"
+
+
+@pytest.mark.parametrize("command", ["exec", "trace"])
+@pytest.mark.parametrize(
+    ("impl", "cause"),
+    [("slow,fast", "one dispatcher"), ("plain", "a floor"), ("switch.py", "FILE.py:NAME")],
+)
+def test_a_program_takes_one_dispatcher(folder, command, impl, cause):
+    write(folder / "a.py", "print('ran')")
+    run_cli(command, "--impl", impl, "a.py", cwd=folder).expect_usage_error(cause)

@@ -24,16 +24,15 @@ def execute(
     is_module: IsModule = False,
 ) -> None:
     """Run a script with an implementation switched on. Its exit status is the script's."""
-    from dtbench.baselines import PLAIN
+    from dtbench.plugins import parse_dispatcher
     from dtbench.script import Script, announce, die_by_signal
 
     script = Script(program, is_module)
-    if impl == PLAIN:
-        raise UsageError("--impl plain is a floor for scenarios, and dispatches no DTensor op")
+    spec = parse_dispatcher(impl)
     # Unwound last of all, so that the script's threads and exit handlers are covered too.
     at_exit = ExitStack()
     atexit.register(at_exit.close)
-    implementation = _switch_on(impl, at_exit)
+    implementation = _switch_on(spec, at_exit)
     script.prepare()
     ending = announce(script.run())
     if ending.status < 0:

@@ -53,17 +53,13 @@ def trace(
     format: TableFormat = Format.TABLE,
 ) -> None:
     """Show what DTensor costs in a script, by op and by line. Its exit status is the script's."""
-    from dtbench.baselines import PLAIN
-    from dtbench.plugins import parse_implementations, require_installed
+    from dtbench.plugins import parse_dispatcher
     from dtbench.script import Script
     from dtbench.tracing.options import TraceOptions, choose_world
     from dtbench.tracing.session import run_traced
     from dtbench.tracing.warmup import Warmup
 
-    implementations = parse_implementations([impl])
-    require_installed(implementations)
-    if len(implementations) > 1 or impl == PLAIN:
-        raise UsageError(f"--impl {impl}: give one dispatcher, whose saving is to be estimated")
+    implementation = parse_dispatcher(impl)
     if top < 1:
         raise UsageError(f"--top {top}: give 1 or more")
     chosen = choose_world(world)
@@ -76,7 +72,7 @@ def trace(
         sets_up_world=world is not None,
         warmup=Warmup.parse(warmup),
         clock=str(clock or (Clock.CPU if threaded else Clock.WALL)),
-        implementation=implementations[0],
+        implementation=implementation,
         calibrate=calibrate,
         top=top,
         output=output,
