@@ -4,6 +4,7 @@ import builtins
 import ctypes
 import importlib.util
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -45,7 +46,10 @@ class Script:
             self._folder = str(Path.cwd())
             self._require_package()
         elif not Path(self._target).is_file():
-            raise UsageError(f"{self._target}: no such file; to run a module, write -m before it")
+            advice = "to run a module, write -m before it"
+            if re.fullmatch(r"python[\d.]*", self._target):
+                advice = f"leave out {self._target}, and give the script alone"
+            raise UsageError(f"{self._target}: no such file; {advice}")
         else:
             self._folder = str(Path(self._target).resolve().parent)
 

@@ -45,3 +45,9 @@ def test_a_bad_output_path_is_an_error_that_loses_nothing(folder, output):
     manifest = (folder / "première run/manifest.json").read_bytes()
     run_cli("report", "première run", "-o", output, cwd=folder).expect_usage_error("manifest.json")
     assert (folder / "première run/manifest.json").read_bytes() == manifest
+
+
+def test_a_folder_of_runs_is_refused_with_the_name_of_one(folder):
+    make_run(folder / "results/monday")
+    result = run_cli("report", "results", cwd=folder)
+    result.expect_usage_error("not a dtbench run", "did you mean results/monday?")

@@ -10,6 +10,7 @@ from support.cli import run_cli
 ERRORS = {
     "--world thread:4": "did you mean 'threads'",
     "--world fake:x": "whole number",
+    "--world fake:4/2x2": "give the mesh with --mesh",
     "--world fake:0": "1 to 131,072 ranks",
     "--world fake:131073": "1 to 131,072 ranks",
     "--world threads:65": "1 to 64 ranks",

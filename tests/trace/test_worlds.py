@@ -139,6 +139,7 @@ def test_an_interrupted_script_gets_its_report(tmp_path, world, number, expected
     ("args", "words"),
     [
         (["missing.py"], ["missing.py", "no such file"]),
+        (["python3", "a.py"], ["leave out python3"]),
         (["-m", "no_such_module"], ["no_such_module"]),
         (["--warmup", "3", "a.py"], ["--warmup", "3steps"]),
         (["--impl", "trch", "a.py"], ["did you mean 'torch'"]),

@@ -25,7 +25,9 @@ def read_manifest(directory: Path) -> Manifest:
             problem = "is not a directory" if directory.exists() else "does not exist"
             raise UsageError(f"{directory} {problem}: give a run directory")
         if not path.exists():
-            raise UsageError(f"{directory} is not a dtbench run: it has no {MANIFEST}")
+            inner = max(directory.glob(f"*/{MANIFEST}"), default=None)
+            advice = f"; did you mean {inner.parent}?" if inner else ""
+            raise UsageError(f"{directory} is not a dtbench run: it has no {MANIFEST}{advice}")
     except OSError as error:
         raise UsageError(f"cannot read {directory}: {error.strerror}") from error
     if decode(read_file(path), _Signature, str(path)).format != FORMAT:

@@ -49,6 +49,8 @@ def mesh_text(shape: Sequence[int]) -> str:
 def parse_world(text: str, mesh: str | None = None, device: str = "cpu") -> World:
     """Read `--world`, `--mesh` and `--device`. Without `:N`, the mesh gives the size, or 4 does."""
     kind, colon, count = text.strip().partition(":")
+    if "/" in text:  # as tables name it
+        raise UsageError(f"world {text!r}: give the mesh with --mesh, and the device with --device")
     if kind not in KINDS:
         raise unknown_name("world", kind, KINDS)
     if device not in DEVICES:
