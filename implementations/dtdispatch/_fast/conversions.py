@@ -141,5 +141,8 @@ def _redistribute(options: Kwargs, given: DTensor, result: DTensor) -> Conversio
     """Forward and backward alike."""
     if options.get("forward_dtype") or options.get("backward_dtype") or given.dtype != result.dtype:
         return None
+    named = options.get("device_mesh") or result._spec.mesh
+    if canonical_mesh(named) is not canonical_mesh(result._spec.mesh):
+        return None  # with nothing to move, torch ignores the mesh that was named
     plan = _moving(given._spec, result._spec, bool(options.get("async_op")))
     return plan and replace(plan, spec=names.copy_spec(result._spec))

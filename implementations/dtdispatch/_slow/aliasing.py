@@ -58,8 +58,8 @@ def _settle(write: Write, tensor: torch.Tensor, written: torch.Tensor, member: b
 def _must_keep_layout(write: Write, tensor: DTensor) -> bool:
     if write.change is Change.RESHAPED or write.before.shape != write.after.shape:
         return False
-    # A view with new placements would no longer agree with its base.
-    return write.change is Change.MOVED or names.is_view(tensor)
+    # With new placements, it would no longer agree with its aliases.
+    return write.change is Change.MOVED or names.has_aliases(tensor)
 
 
 def _adopt_layout(tensor: DTensor, local: torch.Tensor, write: Write) -> None:

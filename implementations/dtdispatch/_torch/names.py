@@ -63,8 +63,10 @@ def decompose(op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
     return op._op_dk(_COMPOSITE, *args, **kwargs)
 
 
-def is_view(tensor: torch.Tensor) -> bool:
-    return tensor._is_view()
+def has_aliases(tensor: torch.Tensor) -> bool:
+    """Whether another live tensor shares its storage: a base, a view, or its `.data`."""
+    storage = tensor.untyped_storage()
+    return bool(torch._C._storage_Use_Count(storage._cdata) > 2)  # `tensor` and `storage` count
 
 
 def is_marked_parameter(tensor: torch.Tensor) -> bool:

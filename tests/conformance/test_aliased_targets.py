@@ -1,0 +1,40 @@
+"""Calls whose result must reach a tensor or a mesh other than the obvious one."""
+
+import pytest
+import torch
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+
+import dtdispatch
+from support.ranks import on_ranks
+
+pytestmark = pytest.mark.parametrize("name", ["slow", "fast"])
+
+
+@pytest.mark.parametrize("alias", [lambda p: p.data, lambda p: p.detach(), lambda p: p[:]])
+def test_out_with_another_placement_reaches_its_aliases(name, alias):
+    full = torch.arange(8.0).view(4, 2)
+
+    def on_rank(rank):
+        x = distribute_tensor(full, rank.mesh, [Shard(0)], src_data_rank=None)
+        for _ in range(2):
+            base = DTensor.from_local(torch.zeros(4), rank.mesh, [Replicate()])
+            torch.amax(x, 1, out=alias(base))
+            assert base.full_tensor().tolist() == [1, 3, 5, 7]
+
+    with dtdispatch.use(name):
+        on_ranks(on_rank)
+
+
+def test_redistribute_with_nothing_to_move_stays_on_its_mesh(name):
+    def on_rank(rank):
+        grid = rank.mesh_of((2, 2), ("dp", "tp"))
+        x = DTensor.from_local(torch.tensor([rank.index]), grid["tp"], [Shard(0)])
+        first = rank.index // 2 * 2
+        for _ in range(3):
+            assert x.redistribute(grid["dp"], [Shard(0)]).full_tensor().tolist() == [
+                first,
+                first + 1,
+            ]
+
+    with dtdispatch.use(name):
+        on_ranks(on_rank)
