@@ -1,5 +1,6 @@
 """Every private name of torch that worlds, workers and checks use, for torch 2.9 onwards."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -148,6 +149,8 @@ def op_database() -> list[Any]:
     """Importing it takes seconds."""
     from torch.testing._internal.common_methods_invocations import op_db
 
+    # Each sample that a rule refuses would log a traceback; the sweep reports these itself.
+    logging.getLogger("torch._subclasses.fake_tensor").disabled = True
     return op_db
 
 

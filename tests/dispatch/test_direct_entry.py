@@ -105,14 +105,26 @@ def test_a_forward_mode_tangent_is_refused_as_in_torch_and_not_dropped(shard):
             shard(dual)
 
 
-def test_attributes_are_torchs_own_and_a_patch_on_tensor_wins(shard, monkeypatch):
+def test_a_torch_function_put_on_dtensor_sees_the_call(shard, monkeypatch):
     x = shard()
     with dtdispatch.use("fast"):
-        assert DTensor.add is torch.Tensor.add
-        assert x.add.__self__ is x
-        monkeypatch.setattr(torch.Tensor, "add", lambda self, other: "patched")
-        assert x.add(x) == "patched"
-    assert "add" not in vars(DTensor)
+        x + x
+        hook = classmethod(lambda cls, func, types, args=(), kwargs=None: func.__name__)
+        monkeypatch.setattr(DTensor, "__torch_function__", hook, raising=False)
+        assert (x + x, torch.mul(x, 2)) == ("add", "mul")
+
+
+def test_unbound_calls_compile_whole_on_both_sides_of_a_switch(shard):
+    x = shard()
+    for context in (contextlib.nullcontext(), dtdispatch.use("fast"), contextlib.nullcontext()):
+        torch.compiler.reset()
+        with context:
+            compiled = torch.compile(
+                lambda x: DTensor.to_local(x) + DTensor.add(x, x).to_local(),
+                backend="eager",
+                fullgraph=True,
+            )
+            assert torch.equal(compiled(x), x.to_local() * 3)
 
 
 def test_views_follow_the_local_tensors_offset_and_strides(shard):

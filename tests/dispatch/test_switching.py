@@ -62,3 +62,16 @@ def test_torchs_table_of_handlers_looks_and_works_as_ever(shard, name):
     assert owner._custom_op_handlers is from_before
     assert from_before == contents
     assert dispatched(x.neg) == 0
+
+
+@pytest.mark.parametrize("name", ["slow", "fast"])
+def test_registering_the_same_rule_again_keeps_the_cache(shard, name):
+    propagator = DTensor._op_dispatcher.sharding_propagator
+    op, rule = next(iter(propagator.op_strategy_funcs.items()))
+    x = shard()
+    with dtdispatch.use(name):
+        for _ in range(2):
+            propagator.register_op_strategy(op, rule)
+            misses = dtdispatch.stats().misses
+            x.neg()
+        assert dtdispatch.stats().misses == misses

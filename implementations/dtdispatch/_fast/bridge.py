@@ -19,7 +19,15 @@ from dtdispatch._slow.lookup import remember
 from dtdispatch._slow.unwrap import unwrap
 from dtdispatch._slow.wrap import make_wrapper
 from dtdispatch._torch import names
-from dtdispatch._torch.names import Args, DTensor, DTensorSpec, Kwargs, OpOverload, dispatcher_state
+from dtdispatch._torch.names import (
+    Args,
+    DTensor,
+    DTensorSpec,
+    Kwargs,
+    OpOverload,
+    dispatcher_state,
+    no_torch_function,
+)
 from dtdispatch._torch.runtime import (
     PendingTensor,
     explicit_state,
@@ -44,6 +52,7 @@ __all__ = [
     "fix_aliasing",
     "implicit_move",
     "make_wrapper",
+    "no_torch_function",
     "op_name",
     "random_state",
     "redistribute_state",

@@ -4,7 +4,7 @@ from types import ModuleType
 
 import torch
 
-from dtdispatch._torch.names import DTensor, OpOverload
+from dtdispatch._torch import names
 
 # Each name is an aten op and, where those exist, a method of Tensor and a function of torch. With
 # it go the overloads that these would call, in the order in which they would try them.
@@ -47,7 +47,6 @@ _OVERLOADS = {
     "view": "default",
     "zero_": "default",
 }
-# Reflected operators are left out: Python would prefer them to those of a plain tensor on the left.
 _OPERATORS = {
     "__add__": "add",
     "__iadd__": "add_",
@@ -64,36 +63,13 @@ _NUMBER_FOR_TENSOR = ("add", "sub", "mul", "div")
 _BARE_SIZES = ("permute", "reshape")  # as methods they take `2, 4` for `(2, 4)`, as functions not
 
 
-class DirectEntry:
-    def __init__(self, native: ModuleType) -> None:
-        self._native = native
-        self._methods = {}
-        for attribute, name in ({name: name for name in _OVERLOADS} | _OPERATORS).items():
-            ops = [getattr(getattr(torch.ops.aten, name), o) for o in _OVERLOADS[name].split()]
-            numbers = name.removesuffix("_") in _NUMBER_FOR_TENSOR
-            method = getattr(torch.Tensor, attribute, None)
-            if method and _is_torchs(method):
-                self._methods[attribute] = native.make_method(
-                    attribute, method, _without_out(ops), numbers
-                )
-            function = vars(torch).get(attribute) or vars(torch.nn.functional).get(attribute)
-            if function and name not in _BARE_SIZES:
-                native.add_function(function, ops, numbers)
-
-    def switch(self, on: bool) -> None:
-        """A method that someone else has put on DTensor stays."""
-        self._native.switch_functions(on)
-        for name, method in self._methods.items():
-            if on and name not in vars(DTensor):
-                setattr(DTensor, name, method)
-            elif not on and vars(DTensor).get(name) is method:
-                delattr(DTensor, name)
-
-
-def _without_out(ops: list[OpOverload]) -> list[OpOverload]:
-    return [op for op in ops if not op.name().endswith(".out")]
-
-
-def _is_torchs(method: object) -> bool:
-    code = getattr(method, "__code__", None)
-    return code is None or code.co_filename == torch.Tensor.split.__code__.co_filename
+def add_builtins(native: ModuleType) -> None:
+    """`native.switch_builtins` then turns them on and off."""
+    for attribute, name in ({name: name for name in _OVERLOADS} | _OPERATORS).items():
+        packet = getattr(torch.ops.aten, name)
+        overloads = {overload: getattr(packet, overload) for overload in _OVERLOADS[name].split()}
+        numbers = name.removesuffix("_") in _NUMBER_FOR_TENSOR
+        without_out = [op for overload, op in overloads.items() if overload != "out"]
+        native.add_builtin(getattr(torch.Tensor, attribute, None), without_out, numbers)
+        if attribute == name and name not in _BARE_SIZES:
+            native.add_builtin(names.builtin_function(name), [*overloads.values()], numbers)

@@ -6,8 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from dtdispatch._dispatcher import Dispatcher
-from dtdispatch._fast import bridge, conversions
-from dtdispatch._fast.direct import DirectEntry
+from dtdispatch._fast import bridge, conversions, direct
 from dtdispatch._slow.enter import Found, Pipeline, find_plan, packed
 from dtdispatch._torch import names
 from dtdispatch._torch.names import Args, Kwargs, OpOverload
@@ -26,7 +25,8 @@ def dispatcher(name: str) -> Dispatcher:
 
     switches: list[Callable[[bool], None]] = []
     if name == "fast":
-        switches += [DirectEntry(native).switch]
+        direct.add_builtins(native)
+        switches += [native.switch_builtins]
         switches += [redirection.switch for redirection in conversions.redirections(native)]
 
     def switch(on: bool) -> None:

@@ -129,7 +129,8 @@ def _follow(owner: object, name: str, after: Callable[..., None]) -> None:
 def install(forget_plans: Callable[[], None]) -> None:
     def on_rule(_: object, op_overload: OpOverload, *_args: object, **_kwargs: object) -> None:
         _adopt(op_overload)
-        forget_plans()
+        if rules.note_rule(op_overload):  # context parallelism registers the same ones every step
+            forget_plans()
 
     names.hide_from_dynamo(_enter, _get_handlers, _on_torch_miss)
     for name in _REGISTRATIONS:

@@ -25,11 +25,17 @@ dispatcher: Any = DTensor._op_dispatcher
 mode_count: Callable[[], int] = torch._C._len_torch_dispatch_stack
 implicit_replication: Callable[[], bool] = torch._C._get_dtensor_allow_implicit_replication
 share_storage: Callable[[torch.Tensor, torch.Tensor], None] = torch._functionalize_unsafe_set
+no_torch_function = torch._C._disabled_torch_function_impl
 new_dtensor: Callable[..., DTensor] = DTensor.__new__
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _STATELESS = (Shard, Replicate, Partial, _StridedShard, _NormPartial)
 dispatcher_state = vars(dispatcher)
+
+
+def builtin_function(name: str) -> object:
+    """The C function behind `torch.NAME` or `torch.nn.functional.NAME`, if there is one."""
+    return getattr(torch._C._VariableFunctions, name, None) or getattr(torch._C._nn, name, None)
 
 
 def custom_handlers() -> dict[OpOverload, Handler]:

@@ -1,6 +1,7 @@
 """Standing in for DTensor's public functions without `torch.compile` noticing."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from types import FunctionType, SimpleNamespace
 from typing import Any, Self
@@ -59,6 +60,9 @@ class Redirection:
 
     def switch(self, on: bool) -> None:
         self._function.__code__ = self._our_code if on else self._torchs_code
+        # Dynamo remembers the parameters of a function that it has inlined.
+        dynamo = sys.modules.get("torch._dynamo.variables.functions")
+        getattr(dynamo, "_spec_cache", {}).pop(self._function, None)
 
 
 class SavedBackward:

@@ -23,6 +23,8 @@ _OPS_PACKAGE = "torch.distributed.tensor._ops."
 # Torch 2.11's pointwise rule reads the sign of these ops' scalar.
 _READS_SIGN = getattr(_pointwise_ops, "norm_partial_avoidable_redistribute_ops", ())
 
+_noted: dict[OpOverload, object] = {}
+
 # Rules run the op on fake tensors, and entering a fake mode writes to globals.
 _lock = threading.RLock()
 os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -45,6 +47,7 @@ class Verdict:
 
 def ask(op: OpOverload, args: Args, kwargs: Kwargs) -> Verdict:
     """Raises what torch raises; NotImplementedError means that there is no rule."""
+    note_rule(op)
     call = dispatcher.unwrap_to_op_info(op, args, kwargs).schema
     answer = _propagate_whatever_outs_hold(call)
     inputs = _specs_in([*call.args_schema, *call.kwargs_schema.values()])
@@ -132,6 +135,14 @@ def _rewrites(call: Any, suggested: Any) -> dict[int, Any]:
 def _look_up(tables: tuple[str, ...], op: OpOverload) -> Any:
     found = (getattr(propagator, table, {}).get(op) for table in tables)
     return next((entry for entry in found if entry is not None), None)
+
+
+def note_rule(op: OpOverload) -> bool:
+    """Whether the rule of `op` is another than when it was last asked or registered."""
+    rule = _look_up(_RULE_TABLES, op), _look_up(_INFO_TABLES, op)
+    changed = _noted.get(op) != rule
+    _noted[op] = rule
+    return changed
 
 
 def has_rule(op: OpOverload) -> bool:

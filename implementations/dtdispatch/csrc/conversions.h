@@ -206,7 +206,8 @@ inline py::object convert_forward(py::handle function, PyObject* args, PyObject*
   const Tensor& input = THPVariable_Unpack(object);
   const bool grad_mode = c10::GradMode::is_enabled();
   const bool needs_grad = grad_mode && input.requires_grad();
-  const bool is_parameter = PyObject_HasAttr(object, is_param.get()) != 0;
+  const bool is_parameter =
+      PyObject_HasAttr(object, is_param.get()) != 0 && py::bool_(is_param.of(object));
   Key key;
   key.add(Tag::kConversion, reinterpret_cast<uintptr_t>(function.ptr()));
   key.add(Tag::kInt, (grad_mode ? 1U : 0U) | (input.requires_grad() ? 2U : 0U) |

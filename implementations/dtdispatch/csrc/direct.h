@@ -102,11 +102,18 @@ inline py::object results_to_python(const Stack& stack) {
   return tuple;
 }
 
+// Someone may have given DTensor itself a __torch_function__.
+inline bool has_torch_function() {
+  static const Name name("__torch_function__");
+  return _PyType_Lookup(bridge.dtensor, name.get()) != bridge.no_torch_function;
+}
+
 // The op's result, or null if the call is not for us.
 inline py::object call_directly(const std::vector<Signature>& signatures,
                                 c10::ArrayRef<PyObject*> args, PyObject* keywords) {
   const c10::impl::LocalDispatchKeySet thread = c10::impl::tls_local_dispatch_key_set();
-  if (step.load(std::memory_order_relaxed) == kFast && is_eager(thread) && !a_mode_is_on()) {
+  if (step.load(std::memory_order_relaxed) == kFast && is_eager(thread) && !a_mode_is_on() &&
+      !has_torch_function()) {
     for (const Signature& signature : signatures) {
       Arguments arguments;
       if (signature.parse(args, keywords, arguments)) {
@@ -115,14 +122,6 @@ inline py::object call_directly(const std::vector<Signature>& signatures,
     }
   }
   return {};
-}
-
-inline std::vector<Signature> signatures_of(const py::list& overloads, bool takes_numbers) {
-  std::vector<Signature> signatures;
-  for (const py::handle overload : overloads) {
-    signatures.emplace_back(adopt(share(overload.ptr())), takes_numbers);
-  }
-  return signatures;
 }
 
 }  // namespace dtdispatch

@@ -21,6 +21,7 @@ enum class Tag : uint8_t {
   kDtype,
   kGenerator,
   kList,
+  kNamedTuple,
   kWrappedNumber,
   kTensor,
   kLayout,

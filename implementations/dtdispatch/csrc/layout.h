@@ -103,7 +103,8 @@ inline bool add_description(Key& key, PyObject* value) {
     key.add(PyLong_AsLongLongAndOverflow(value, &overflow));
     return overflow == 0;
   } else if (PyTuple_Check(value) || PyList_CheckExact(value)) {
-    key.add(Tag::kList, PySequence_Fast_GET_SIZE(value));
+    const bool is_subtype = !PyTuple_CheckExact(value) && !PyList_CheckExact(value);  // torch.Size
+    key.add(is_subtype ? Tag::kNamedTuple : Tag::kList, PySequence_Fast_GET_SIZE(value));
     for (Py_ssize_t at = 0; at < PySequence_Fast_GET_SIZE(value); ++at) {
       if (!add_description(key, share(PySequence_Fast_GET_ITEM(value, at)).ptr())) {
         return false;

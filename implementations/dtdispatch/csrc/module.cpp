@@ -1,9 +1,8 @@
 // The extension's one translation unit, and its Python interface. Start reading at enter.h.
 
+#include "builtins.h"
 #include "conversions.h"
 #include "entry_points.h"
-#include "functions.h"
-#include "methods.h"
 
 namespace dtdispatch {
 namespace {
@@ -26,6 +25,7 @@ void connect(const py::object& functions) {
   bridge.dtensor_spec = Member(functions.attr("DTensor"), "_spec");
   bridge.pending_elem = Member(functions.attr("PendingTensor"), "elem");
   bridge.pending_completed = Member(functions.attr("PendingTensor"), "completed");
+  bridge.no_torch_function = kept("no_torch_function");
   bridge.dispatcher_state = kept("dispatcher_state");
   bridge.random_state = kept("random_state");
   bridge.redistribute_state = kept("redistribute_state");
@@ -80,9 +80,8 @@ PYBIND11_MODULE(dtdispatch_native, module) {
   module.def("adopt", [](const py::object& overload) { adopt(overload); });
   module.def("set_step", [](uint8_t number) { step = static_cast<Step>(number); });
   module.def("take_refusal", [] { return std::exchange(last_refusal, nullptr); });
-  module.def("make_method", make_method);
-  module.def("add_function", add_function);
-  module.def("switch_functions", switch_functions);
+  module.def("add_builtin", add_builtin);
+  module.def("switch_builtins", switch_builtins);
   module.def("counts",
              [] { return py::make_tuple(counts.hits, counts.misses, counts.redistributions); });
   module.def("cache_size", [] { return cache.size(); });

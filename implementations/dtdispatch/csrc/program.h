@@ -100,7 +100,7 @@ class Move {
     Key key;
     key.add_geometry(elem != nullptr ? *elem : local);
     key.add_device(local.device());
-    key.add(Tag::kBool, c10::InferenceMode::is_enabled() ? 1 : 0);
+    key.add(c10::impl::tls_local_dispatch_key_set().excluded_.raw_repr());  // autocast, autograd
     key.add(Tag::kInt, PyDict_GET_SIZE(flattened_meshes_.ptr()));
     const auto known =
         std::find_if(variants_.begin(), variants_.end(),

@@ -113,6 +113,7 @@ struct Bridge {
   py::object functions;
   PyTypeObject *dtensor{}, *spec{}, *mesh{}, *pending{};
   PyTypeObject *placement{}, *shard{}, *replicate{}, *partial{};
+  PyObject* no_torch_function{};
   Member dtensor_local, dtensor_spec, pending_elem, pending_completed;
   PyObject *dispatcher_state{}, *random_state{}, *redistribute_state{}, *explicit_state{};
 };
