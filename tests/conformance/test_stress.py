@@ -51,7 +51,7 @@ def test_memory_and_reference_counts_stay_flat_over_a_million_calls(make):
         x.detach(), x + y, out.copy_(x), out.add_(y), out.zero_()
 
     def dear_calls():
-        torch.add(x, y, out=out), x * 2.0, x.view(8, 2, 2), x.split(2, dim=1), x.max(dim=1)
+        torch.add(x, y, out=out), x * 2.0, x.view(8, 2, 2), x.split(2, dim=1), x.sort(dim=1)
         torch.cat([x, y], dim=1), torch._foreach_neg([x, y]), x + pending, x.is_same_size(y)
         z = DTensor.from_local(leaf, make.mesh, placements)
         z.redistribute(placements=[Replicate()]).to_local().sum().backward()

@@ -13,6 +13,8 @@ from dtbench_scenarios._llama.model import Transformer, random_tokens
 
 STEPS = 20
 WARM_AFTER = 2
+# Torch 2.11 is no oracle for it: its foreach multiplication of a Partial gradient is lost.
+CLIP_FOREACH = torch.__version__ >= "2.13"
 
 
 def tensor_parallel(model, mesh):
@@ -43,7 +45,7 @@ def train(parallelize, mesh):
         optimizer.zero_grad()
         loss = F.cross_entropy(model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0, foreach=True)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0, foreach=CLIP_FOREACH)
         optimizer.step()
         schedule.step()
         return loss.item()

@@ -116,7 +116,9 @@ def _samples_of(name: str, count: int, device: str) -> list[OpSample]:
         for variant in Variant:
             cold_draw, warm_draw = _try(op, variant, cold), _try(op, variant, warm)
             if cold_draw and warm_draw:
-                deterministic = not op.has_nondeterministic_output and not _is_random(cold)
+                # Torch 2.11 has no such flag, and names its ops for uninitialised memory alike.
+                varies = getattr(op, "has_nondeterministic_output", "empty" in op.name)
+                deterministic = not varies and not _is_random(cold)
                 samples.append(OpSample(index, variant, cold_draw, warm_draw, deterministic))
     return samples
 

@@ -24,11 +24,12 @@ def describe(op: OpOverload) -> Operator:
     if operator is None:
         arguments = names.schema(op).arguments
         by_type = tuple(_by_type(op, at, argument.type) for at, argument in enumerate(arguments))
-        operator = _operators[op] = Operator(
+        operator = Operator(
             op,
             by_type,
             frozenset(a.name for a, loose in zip(arguments, by_type, strict=True) if loose),
         )
+        operator = _operators.setdefault(op, operator)  # keys name it, so threads must agree
     return operator
 
 

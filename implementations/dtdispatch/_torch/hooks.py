@@ -7,6 +7,7 @@ installed; with no dispatcher on they pass everything through.
 """
 
 import functools
+import threading
 from collections import UserDict
 from collections.abc import Callable
 from typing import Any
@@ -132,6 +133,11 @@ def install(forget_plans: Callable[[], None]) -> None:
         if rules.note_rule(op_overload):  # context parallelism registers the same ones every step
             forget_plans()
 
+    if torch.__version__ < "2.13" and threading.current_thread() is threading.main_thread():
+        # There, without a GPU, the first fake mode installs a device guard that dies with its
+        # thread, and the next one crashes. So the first must not be that of a thread's miss.
+        with torch._subclasses.FakeTensorMode():
+            pass
     names.hide_from_dynamo(_enter, _get_handlers, _on_torch_miss)
     for name in _REGISTRATIONS:
         _follow(type(rules.propagator), name, on_rule)
