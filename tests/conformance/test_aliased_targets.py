@@ -5,6 +5,7 @@ import torch
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 
 import dtdispatch
+from conformance.kit.oracle import not_in_old_torch
 from support.ranks import on_ranks
 
 pytestmark = pytest.mark.parametrize("name", ["slow", "fast"])
@@ -35,6 +36,21 @@ def test_redistribute_with_nothing_to_move_stays_on_its_mesh(name):
                 first,
                 first + 1,
             ]
+
+    with dtdispatch.use(name):
+        on_ranks(on_rank)
+
+
+@not_in_old_torch("a rule for linalg.solve")
+def test_out_keeps_its_strides_when_it_takes_other_placements(name):
+    def on_rank(rank):
+        def sharded(full):
+            return distribute_tensor(full, rank.mesh, [Shard(0)], src_data_rank=None)
+
+        right, out = torch.arange(12.0).view(4, 3), sharded(torch.zeros(4, 3))
+        torch.linalg.solve(sharded(torch.eye(4) * 2), sharded(right), out=out)
+        assert out.stride() == (3, 1)
+        assert torch.equal(out.full_tensor(), right / 2)
 
     with dtdispatch.use(name):
         on_ranks(on_rank)

@@ -140,6 +140,9 @@ def _writes(
             raise AssertionError(f"{op} cannot write a DTensor's values into a plain tensor")
         after = results.get(slot) or moved.get(slot)
         if after and (change := _change(op, before, after, slot in moved, is_out)):
+            if change is not Change.RESHAPED and before.shape == after.shape:
+                after = names.copy_spec(after)
+                after.tensor_meta = before.tensor_meta  # a meta kernel may propose other strides
             yield Write(slot, change, names.copy_spec(before), after)
 
 
