@@ -23,7 +23,7 @@ def test_worlds_that_wait_are_refused(dtbench, option):
     ("change", "status"),
     [
         ({}, 0),
-        ({"scale": {("split", "fast"): 3}}, 1),
+        ({"scale": {("split", "fast"): 9}}, 1),
         ({"counts": {("add_", "fast"): {"fallbacks": 1}}}, 1),
         ({"scenarios": ["detach", "add_", "split"]}, 1),
     ],
