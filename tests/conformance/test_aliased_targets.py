@@ -19,8 +19,8 @@ def test_out_with_another_placement_reaches_its_aliases(name, alias):
         x = distribute_tensor(full, rank.mesh, [Shard(0)], src_data_rank=None)
         for _ in range(2):
             base = DTensor.from_local(torch.zeros(4), rank.mesh, [Replicate()])
-            torch.amax(x, 1, out=alias(base))
-            assert base.full_tensor().tolist() == [1, 3, 5, 7]
+            torch.sum(x, 1, out=alias(base))
+            assert base.full_tensor().tolist() == [1, 5, 9, 13]
 
     with dtdispatch.use(name):
         on_ranks(on_rank)

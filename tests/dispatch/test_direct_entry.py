@@ -99,7 +99,7 @@ def test_a_forward_mode_tangent_is_refused_as_in_torch_and_not_dropped(shard):
     with dtdispatch.use("fast"), forward_ad.dual_level():
         dual = forward_ad.make_dual(torch.ones(4, 4), torch.ones(4, 4))
         shard() * torch.ones(4, 4)[0, 0]
-        with pytest.raises(RuntimeError, match="mixed"):
+        with pytest.raises(RuntimeError, match=r"mixed|sharding strategy"):  # by torch's version
             shard() * dual[0, 0]
         with pytest.raises(NotImplementedError, match="jvp"):
             shard(dual)

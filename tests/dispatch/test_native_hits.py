@@ -1,6 +1,7 @@
 """What runs, and what does not, when a plan is cached."""
 
 import sys
+from traceback import walk_stack
 
 import pytest
 import torch
@@ -25,9 +26,19 @@ CALLS = {
 }
 
 
+def in_fake_backend(frame):
+    """Torch 2.16 writes the fake process group in Python."""
+    return any(f.f_code.co_filename.endswith("_backends/fake.py") for f, _ in walk_stack(frame))
+
+
 def python_functions_called(call, *args):
     seen = []
-    sys.setprofile(lambda frame, event, _: event == "call" and seen.append(frame.f_code.co_name))
+
+    def note(frame, event, _):
+        if event == "call" and not in_fake_backend(frame):
+            seen.append(frame.f_code.co_name)
+
+    sys.setprofile(note)
     try:
         call(*args)
     finally:
