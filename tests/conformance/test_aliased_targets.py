@@ -14,13 +14,15 @@ pytestmark = pytest.mark.parametrize("name", ["slow", "fast"])
 @pytest.mark.parametrize("alias", [lambda p: p.data, lambda p: p.detach(), lambda p: p[:]])
 def test_out_with_another_placement_reaches_its_aliases(name, alias):
     full = torch.arange(8.0).view(4, 2)
+    # The rule of amax asks for another placement than the out's. Torch 2.16 refuses amax(out=).
+    reduce = torch.amax if torch.__version__ < "2.14" else torch.sum
 
     def on_rank(rank):
         x = distribute_tensor(full, rank.mesh, [Shard(0)], src_data_rank=None)
         for _ in range(2):
             base = DTensor.from_local(torch.zeros(4), rank.mesh, [Replicate()])
-            torch.sum(x, 1, out=alias(base))
-            assert base.full_tensor().tolist() == [1, 5, 9, 13]
+            reduce(x, 1, out=alias(base))
+            assert torch.equal(base.full_tensor(), reduce(full, 1))
 
     with dtdispatch.use(name):
         on_ranks(on_rank)
