@@ -55,15 +55,20 @@ def prepare(seat: Seat, source: str, name: str, with_counts: bool) -> Prepared |
     return Prepared(tuple(ctx.mesh.shape), count_call(seat, call) if with_counts else {})
 
 
-def timed_loop(seat: Seat, loops: int) -> Span:
-    call = seat.kept["call"]
-    for _ in range(min(loops // 16, 20)):  # another worker has just had the core's caches
+def _warmed(seat: Seat, warm_ups: int) -> Call:
+    """Another worker has just had the core's caches."""
+    call: Call = seat.kept["call"]
+    for _ in range(warm_ups):
         call()
-    return _timed(seat, call, loops)
+    return call
 
 
-def single_calls(seat: Seat, calls: int) -> Histogram:
-    call, now_ns, times_ns = seat.kept["call"], _now_ns, []
+def timed_loop(seat: Seat, warm_ups: int, loops: int) -> Span:
+    return _timed(seat, _warmed(seat, warm_ups), loops)
+
+
+def single_calls(seat: Seat, warm_ups: int, calls: int) -> Histogram:
+    call, now_ns, times_ns = _warmed(seat, warm_ups), _now_ns, []
     _synchronise(seat)
     seat.rank.barrier()
     for _ in range(calls):

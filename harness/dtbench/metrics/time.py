@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dtbench.measure import yardstick
 from dtbench.measure.bout import Bout
@@ -18,6 +19,17 @@ _YARDSTICK_LOOPS = 25
 _MOST_LOOPS = 100_000
 _FEWEST_TURNS = 3
 _SINGLE_CALLS = (3, 400)
+# After another process has had the core, a call's first run can take 20 times as long as a warm
+# one, and the more code it runs the more it loses. By the ninth it is within a few percent.
+_MOST_WARM_UPS = 8
+_WARM_UP_NS = 3_000_000
+_SELF_WARMING_NS = 50_000_000  # a call this long hardly notices
+
+
+class _Turn(NamedTuple):
+    warm_ups: int
+    loops: int
+    length_ns: float
 
 
 @dataclass(frozen=True)
@@ -58,26 +70,26 @@ class Time:
     def measure(self, bout: Bout) -> dict[str, Sample]:
         paces = [_QUICK] if bout.quick else [_FINE, _FULL] if bout.world.kind == "fake" else [_FULL]
         sized = {name: _size_turn(bout, name, paces[0].turn_ns) for name in bout.workers}
-        loops = {name: count for name, (count, _) in sized.items()}
-        cycle_ns = sum(turn_ns for _, turn_ns in sized.values())
+        cycle_ns = sum(turn.length_ns for turn in sized.values())
         turn_count = max(pace.turns_for(cycle_ns) for pace in paces)
 
-        turns: dict[str, list[list[Span]]] = {name: [] for name in loops}
+        turns: dict[str, list[list[Span]]] = {name: [] for name in sized}
         yardstick_ns = []
-        order = [*loops, None]
+        order = [*sized, None]
         for _ in range(turn_count):
             random.shuffle(order)
             for name in order:
                 if name is None:
                     ask = bout.bystander.ask
                     yardstick_ns += ask(f"{yardstick.__name__}:time_ns", _YARDSTICK_LOOPS)
-                elif spans := bout.ask(name, f"{_STAGE}:timed_loop", loops[name]):
+                elif spans := _take_turn(bout, name, sized[name].warm_ups, sized[name].loops):
                     turns[name].append(spans)
 
         samples = {}
-        for name, count in loops.items():
+        for name, (warm_ups, count, _) in sized.items():
             fewest, most = _SINGLE_CALLS
-            calls = bout.ask(name, f"{_STAGE}:single_calls", max(fewest, min(2 * count, most)))
+            singles = max(fewest, min(2 * count, most))
+            calls = bout.ask(name, f"{_STAGE}:single_calls", warm_ups, singles)
             cold = bout.ask(name, f"{_STAGE}:cold_call")
             if calls and cold:
                 synced = [spans for spans in turns[name] if spans[0].synced_ns is not None]
@@ -111,22 +123,33 @@ def _elapsed_ns(world: World, spans: Sequence[Span]) -> int:
     return max(span.end_ns - span.start_ns for span in spans)
 
 
-def _size_turn(bout: Bout, name: str, turn_ns: int) -> tuple[int, float]:
-    """The loops that fill a turn, and how long they take. Finding them also warms the call."""
-    loops = 1
+def warm_ups_for(loop_ns: float) -> int:
+    """How many untimed calls go before a turn, if one call takes `loop_ns`."""
+    if loop_ns > _SELF_WARMING_NS:
+        return 0
+    return max(1, min(round(_WARM_UP_NS / loop_ns), _MOST_WARM_UPS))
+
+
+def _take_turn(bout: Bout, name: str, warm_ups: int, loops: int) -> list[Span] | None:
+    return bout.ask(name, f"{_STAGE}:timed_loop", warm_ups, loops)
+
+
+def _size_turn(bout: Bout, name: str, turn_ns: int) -> _Turn:
+    """The loops that fill a turn, judged from calls as warm as the turn's will be."""
+    warm_ups, loops = 0, 1
     while True:
         # The better of two: a turn sized while the machine stalled would be mostly barrier.
-        tries = [bout.ask(name, f"{_STAGE}:timed_loop", loops)]
+        tries = [_take_turn(bout, name, warm_ups, loops)]
         if tries[0] and _elapsed_ns(bout.world, tries[0]) < 20 * turn_ns:
-            tries.append(bout.ask(name, f"{_STAGE}:timed_loop", loops))
+            tries.append(_take_turn(bout, name, warm_ups, loops))
         times_ns = [max(_elapsed_ns(bout.world, spans), 1) for spans in tries if spans]
         if not times_ns:
-            return 1, turn_ns
+            return _Turn(0, 1, turn_ns)
         loop_ns = min(times_ns) / loops
         fitting = max(1, min(round(turn_ns / loop_ns), _MOST_LOOPS))
-        if fitting <= 6 * loops:
-            return fitting, fitting * loop_ns
-        loops = fitting // 3
+        if fitting <= 6 * loops and warm_ups_for(loop_ns) <= warm_ups:
+            return _Turn(warm_ups, fitting, (warm_ups + fitting) * loop_ns)
+        warm_ups, loops = max(warm_ups, warm_ups_for(loop_ns)), max(loops, fitting // 3)
 
 
 def _synced(spans: Sequence[Span]) -> list[Span]:

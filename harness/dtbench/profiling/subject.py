@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from dtbench.errors import UsageError
-from dtbench.metrics.time import call_ns
+from dtbench.metrics.time import call_ns, warm_ups_for
 from dtbench.plugins import implementation_name
 from dtbench.profiling.sampler import Samples, Sampling, sample
 from dtbench.workers.pool import Pool
@@ -33,7 +33,8 @@ class Subject(Worker):
 
     def take_turn(self) -> float:
         """Nanoseconds for a call."""
-        return call_ns(self.world, self.ask(f"{_STAGE}:timed_loop", self._loops), self._loops)
+        spans = self.ask(f"{_STAGE}:timed_loop", warm_ups_for(_TURN_NS / self._loops), self._loops)
+        return call_ns(self.world, spans, self._loops)
 
     def stages(self) -> dict[str, tuple[str, ...]]:
         return dict(self.ask(f"{_REGION}:stages")[0])
