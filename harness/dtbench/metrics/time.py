@@ -1,5 +1,6 @@
 """Wall-clock time: short turns in shuffled order, then single calls, then a cold one."""
 
+import math
 import random
 import statistics
 from collections.abc import Sequence
@@ -127,7 +128,7 @@ def warm_ups_for(loop_ns: float) -> int:
     """How many untimed calls go before a turn, if one call takes `loop_ns`."""
     if loop_ns > _SELF_WARMING_NS:
         return 0
-    return max(1, min(round(_WARM_UP_NS / loop_ns), _MOST_WARM_UPS))
+    return min(math.ceil(_WARM_UP_NS / loop_ns), _MOST_WARM_UPS)
 
 
 def _take_turn(bout: Bout, name: str, warm_ups: int, loops: int) -> list[Span] | None:
