@@ -14,6 +14,7 @@ aten = torch.ops.aten
 
 CALLS = {
     "detach": lambda x, p: x.detach(),
+    "data": lambda x, p: x.data,
     "in place": lambda x, p: x.clamp_(0.5),
     "out": lambda x, p: torch.add(x, x, out=x),
     "list return": lambda x, p: x.split_with_sizes([1, 3], 1),
@@ -60,6 +61,18 @@ def test_a_hit_of_fast_runs_no_python_code(shard, name):
         assert dtdispatch.stats().hits == before.hits + 1
     with dtdispatch.use("slow"):
         assert "unwrap" in python_functions_called(CALLS[name], *again)
+
+
+def test_autograd_saves_and_reads_an_output_without_python_code(shard):
+    x = shard().requires_grad_()
+    with dtdispatch.use("fast"):
+        node = x.tanh().tanh().grad_fn
+        assert torch.equal(node._saved_result.to_local(), x.to_local().tanh().tanh())
+        assert python_functions_called(lambda: x.tanh().grad_fn._saved_result) == []
+        result = x.tanh()
+        result.detach().add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            _ = result.grad_fn._saved_result
 
 
 def test_an_op_on_a_pending_result_waits_without_python_code(shard, mesh):

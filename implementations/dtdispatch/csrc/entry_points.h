@@ -70,8 +70,8 @@ inline py::object find_plan_for_python(const py::object& overload, const py::tup
   return py::make_tuple(plan->source, cached, local_args, local_kwargs);
 }
 
-// For a call that got to the Python side without passing the kernel: autograd's and `.data`'s
-// aten.detach, or the first call of an op that had no kernel yet. Gives a tuple of the results, or
+// For a call that got to the Python side without passing the kernel: an aten.detach that detach.h
+// did not take, or the first call of an op that had no kernel yet. Gives a tuple of the results, or
 // the reason for refusing.
 inline py::object dispatch_for_python(const py::object& overload, const py::tuple& args,
                                       const py::dict& kwargs) {

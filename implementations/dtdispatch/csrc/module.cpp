@@ -2,6 +2,7 @@
 
 #include "builtins.h"
 #include "conversions.h"
+#include "detach.h"
 #include "entry_points.h"
 
 namespace dtdispatch {

@@ -7,6 +7,31 @@
 
 namespace dtdispatch {
 
+// In detach.h. Null leaves the work to torch.
+inline c10::intrusive_ptr<c10::TensorImpl> detach_natively(const c10::TensorImpl& shell);
+
+class ShellImpl final : public c10::TensorImpl {
+ public:
+  using TensorImpl::TensorImpl;
+
+  c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(const c10::VariableVersion& version,
+                                                         bool may_change) const override {
+    c10::intrusive_ptr<TensorImpl> copy = detach_natively(*this);
+    if (!copy) {
+      return TensorImpl::shallow_copy_and_detach(version, may_change);
+    }
+    copy->set_version_counter(version);
+    copy->set_allow_tensor_metadata_change(may_change);
+    return copy;
+  }
+
+  c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(c10::VariableVersion&& version,
+                                                         bool may_change) const override {
+    const c10::VariableVersion taken = std::move(version);
+    return shallow_copy_and_detach(taken, may_change);
+  }
+};
+
 // A storage with a size and a device, but no memory.
 inline c10::Storage empty_storage(const Tensor& like, int64_t span) {
   const int64_t elements = span == 0 ? 0 : like.storage_offset() + span;
@@ -31,8 +56,8 @@ inline Tensor make_shell(const Tensor& inner, c10::IntArrayRef sizes, c10::IntAr
   const bool inference = base != nullptr ? base->is_inference() : c10::InferenceMode::is_enabled();
   c10::Storage storage = base != nullptr ? base->storage() : empty_storage(inner, span);
   // VIEW only means that the constructor takes our keys as they are.
-  auto impl = c10::make_intrusive<c10::TensorImpl>(c10::TensorImpl::VIEW, std::move(storage),
-                                                   wrapper_keys(inner, inference), inner.dtype());
+  auto impl = c10::make_intrusive<ShellImpl>(c10::TensorImpl::VIEW, std::move(storage),
+                                             wrapper_keys(inner, inference), inner.dtype());
   impl->set_sizes_and_strides(sizes, strides, inner.storage_offset());
   impl->set_python_dispatch(true);
   return Tensor(std::move(impl));

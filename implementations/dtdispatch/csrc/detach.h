@@ -1,0 +1,39 @@
+// Autograd detaches each output that it saves, and again when it reads it back; so does `.data`.
+// For a subclass, torch does that through Python and not through the dispatcher.
+#pragma once
+
+#include <ATen/core/PythonFallbackKernel.h>
+
+#include "enter.h"
+
+namespace dtdispatch {
+
+inline bool may_detach_natively(c10::TensorImpl& shell) {
+  return step.load(std::memory_order_relaxed) == kFast &&
+         c10::impl::TorchDispatchModeTLS::stack_len() == 0 &&
+         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Python) &&
+         shell.is_python_dispatch() && !shell.is_inference() && !c10::InferenceMode::is_enabled();
+}
+
+inline c10::intrusive_ptr<c10::TensorImpl> detach_natively(const c10::TensorImpl& shell) {
+  static const c10::OperatorHandle handle =
+      c10::Dispatcher::singleton().findSchemaOrThrow("aten::detach", "");
+  auto* impl = const_cast<c10::TensorImpl*>(&shell);  // a Tensor has no const form
+  if (!may_detach_natively(*impl)) {
+    return {};
+  }
+  const WithGil locked;
+  Operator* op = find_operator(handle);
+  if (op == nullptr) {
+    return {};
+  }
+  const at::impl::MaybeSetTLSOnEntryGuard snapshot;
+  const IValue argument = Tensor(c10::intrusive_ptr<c10::TensorImpl>::reclaim_copy(impl));
+  Call call(*op, argument);
+  if (dispatch<true>(call) != nullptr) {
+    return {};
+  }
+  return std::move(call.values.front()).toTensor().unsafeReleaseIntrusivePtr();
+}
+
+}  // namespace dtdispatch
