@@ -45,11 +45,11 @@ class _Pace:
         return max(_FEWEST_TURNS, min(self.turns, int(self.bout_ns / cycle_ns)))
 
 
-_FULL = _Pace(turns=10, turn_ns=3_000_000, bout_ns=3_000_000_000)
+_FULL = _Pace(turns=8, turn_ns=3_000_000, bout_ns=3_000_000_000)
 _QUICK = _Pace(turns=4, turn_ns=2_000_000, bout_ns=500_000_000)
 # A lone rank has no barrier to outweigh, so the same time is cut finer. The closer two turns are,
 # the likelier the machine had the same speed in both.
-_FINE = _Pace(turns=40, turn_ns=1_000_000, bout_ns=400_000_000)
+_FINE = _Pace(turns=30, turn_ns=1_000_000, bout_ns=400_000_000)
 
 
 class Time:
