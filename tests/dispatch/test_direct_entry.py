@@ -21,6 +21,7 @@ a * 2.0; a * torch.tensor(3.0); torch.mul(a, b, out=c); a.mul_(2); a.__imul__(b)
 a / b; a.div(2); torch.div(a, b, out=c); a.div_(4.0); a.__itruediv__(b); a.long() / 2
 a.addcdiv_(b, c, value=-0.1); a.addcmul_(b, c); a.lerp_(b, 0.25); a.lerp_(b, c); a.zero_()
 a @ w; a.mm(w); torch.mm(a, w); torch.matmul(a, w); F.linear(a, w); torch.addmm(b, a, w, beta=2)
+F.linear(a, w, None); F.linear(a, None); a.sum(dtype=None); a.clone(memory_format=None); a.add(None)
 torch.bmm(a.unsqueeze(1), a.unsqueeze(2)); a.sqrt(); torch.rsqrt(a); a.clone(); a.detach()
 torch.cat([a, b], 1); torch.cat((a, b), dim=-1); torch.stack([a, b], 2); a.chunk(2, 1)
 a.split(2, dim=1); a.split(3, 1); torch.split(a, 2, 1); a.unbind(1); torch.unbind(a, dim=1)

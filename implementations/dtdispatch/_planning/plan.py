@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
+from dtdispatch._planning.schemas import read_schema
 from dtdispatch._torch import names
 from dtdispatch._torch.names import Args, DTensorSpec, Kwargs, OpOverload
 
@@ -37,7 +38,7 @@ class Slot(NamedTuple):
 
 def tensor_slots(op: OpOverload, args: Args, kwargs: Kwargs) -> Iterator[tuple[Slot, torch.Tensor]]:
     """Each tensor among the arguments, in order."""
-    argument_names = [argument.name for argument in names.schema(op).arguments]
+    argument_names = read_schema(op).names
     positions = [*range(len(args)), *map(argument_names.index, kwargs)]
     for position, value in zip(positions, [*args, *kwargs.values()], strict=True):
         items = enumerate(value) if isinstance(value, list | tuple) else [(None, value)]

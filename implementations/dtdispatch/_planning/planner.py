@@ -17,6 +17,7 @@ from dtdispatch._planning.plan import (
     Write,
     tensor_slots,
 )
+from dtdispatch._planning.schemas import read_schema
 from dtdispatch._torch import names, rules, runtime
 from dtdispatch._torch.names import Args, DTensor, DTensorSpec, Kwargs, OpOverload
 
@@ -25,17 +26,16 @@ Inputs = dict[Slot, DTensorSpec]
 
 def make_plan(op: OpOverload, args: Args, kwargs: Kwargs) -> Plan:
     """Runs neither the op nor a collective."""
-    composite = names.is_composite(op)
-    decomposed = Plan(op, op, names.callable_of(op), decomposes=True)
+    schema, composite = read_schema(op), names.is_composite(op)
     # Whether such an op returns a view, a copy or its very input is up to its definition.
-    may_alias = composite and any(argument.alias_info for argument in names.schema(op).arguments)
+    may_alias = composite and schema.has_aliases
     if may_alias and not rules.has_rule(op):
-        return decomposed
+        return _decomposed(op)
     try:
         verdict = rules.ask(op, args, kwargs)
     except NotImplementedError:
         if composite:
-            return decomposed
+            return _decomposed(op)
         raise
 
     tensors = dict(tensor_slots(op, args, kwargs))
@@ -44,12 +44,12 @@ def make_plan(op: OpOverload, args: Args, kwargs: Kwargs) -> Plan:
     member = mesh.get_coordinate() is not None
     transfers = tuple(_transfers(inputs, verdict.wanted))
     if may_alias and not transfers:
-        return decomposed
+        return _decomposed(op)
     views = not composite or names.tracks_views(op)
     returns = tuple(_returns(op, verdict.output, inputs, views))
-    is_foreach = op.name().startswith("aten::_foreach_")
+    is_foreach = schema.written and op.name().startswith("aten::_foreach_")
     bumps = tuple(_written(op, inputs)) if is_foreach else ()
-    writes = tuple(_writes(op, tensors, inputs, transfers, returns))
+    writes = tuple(_writes(op, tensors, inputs, transfers, returns)) if schema.written else ()
     random = None
     if rules.is_random(op) and member:
         spec = names.copy_spec((verdict.wanted or verdict.inputs)[0])
@@ -71,6 +71,10 @@ def make_plan(op: OpOverload, args: Args, kwargs: Kwargs) -> Plan:
     )
 
 
+def _decomposed(op: OpOverload) -> Plan:
+    return Plan(op, op, names.callable_of(op), decomposes=True)
+
+
 def _transfers(inputs: Inputs, wanted: list[DTensorSpec]) -> Iterator[Transfer]:
     for (slot, source), target in zip(inputs.items(), wanted, strict=False):
         if source != target:
@@ -83,43 +87,27 @@ def _rehomed(spec: DTensorSpec, meshes: Sequence[DeviceMesh]) -> DTensorSpec:
 
 
 def _returns(op: OpOverload, output: Any, inputs: Inputs, views: bool) -> Iterator[Return]:
-    schema = names.schema(op)
+    schema = read_schema(op)
     meshes = [spec.mesh for spec in inputs.values()]
     if len(schema.returns) == 1 or output is None:
         output = [output] * len(schema.returns)
     for returned, specs in zip(schema.returns, output, strict=False):
-        is_list = isinstance(returned.type, torch.ListType) and specs is not None
+        is_list = returned.is_list and specs is not None
         outputs = tuple(
             # Element i of a foreach op's result lives where element i of its first list does.
             spec and Output(_rehomed(spec, [*meshes[i : i + 1], *meshes[:1], *meshes[-1:]]))
             for i, spec in enumerate(specs if is_list else [specs])
         )
-        aliased = _aliased_argument(schema, returned)
-        if aliased and returned.alias_info and returned.alias_info.is_write:
+        at = returned.aliased
+        aliased = None if at is None else Slot(at, schema.names[at], None)
+        if aliased and returned.is_written:
             yield Return(outputs, is_list, argument=aliased)
         else:
             yield Return(outputs, is_list, base=aliased if views and aliased in inputs else None)
 
 
-def _aliased_argument(schema: torch.FunctionSchema, returned: torch.Argument) -> Slot | None:
-    wanted = returned.alias_info
-    if wanted is None:
-        return None
-    for position, argument in enumerate(schema.arguments):
-        alias = argument.alias_info
-        # The annotation of `Tensor(a)[]` is on the elements, so the list's own set is empty.
-        if (
-            alias
-            and alias.is_write == wanted.is_write
-            and (not wanted.before_set or wanted.before_set & alias.before_set)
-        ):
-            return Slot(position, argument.name, None)
-    return None
-
-
 def _written(op: OpOverload, inputs: Inputs) -> Iterator[Slot]:
-    arguments = names.schema(op).arguments
-    written = {at for at, a in enumerate(arguments) if a.alias_info and a.alias_info.is_write}
+    written = read_schema(op).written
     return (slot for slot in inputs if slot.position in written)
 
 
@@ -130,7 +118,7 @@ def _writes(
     transfers: Sequence[Transfer],
     returns: Sequence[Return],
 ) -> Iterator[Write]:
-    outs = {at for at, argument in enumerate(names.schema(op).arguments) if argument.is_out}
+    outs = read_schema(op).outs
     moved = {transfer.slot: transfer.target for transfer in transfers}
     results = {r.argument: r.outputs[0].pristine for r in returns if r.argument and r.outputs[0]}
     for slot in _written(op, inputs):

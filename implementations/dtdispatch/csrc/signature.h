@@ -83,7 +83,7 @@ class Parameter {
 
   // `value` is null if the caller left it out.
   bool push(PyObject* value, Arguments& arguments) const {
-    if (value == nullptr) {
+    if (value == nullptr || (value == Py_None && default_ && default_->isNone())) {
       if (default_) {
         arguments.push(*default_);
       }
