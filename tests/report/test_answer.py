@@ -24,6 +24,13 @@ def test_the_answer_makes_the_most_telling_comparison(tmp_path, costs, claim):
     assert Page.of(tmp_path / "run").answer.startswith(claim)
 
 
+@pytest.mark.parametrize(("plain_ns", "left_out"), [(100, False), (10, True)])
+def test_a_floor_that_would_squash_the_chart_is_named_and_left_out(tmp_path, plain_ns, left_out):
+    costs, scale = {"plain": 1000, "torch": 8000, "fast": 4000}, {("add", "plain"): plain_ns / 1000}
+    make_run(tmp_path / "run", costs=costs, scale=scale, noise=0)
+    assert ("past 100x are left out: add." in Page.of(tmp_path / "run").header) == left_out
+
+
 def test_the_answer_is_a_geometric_mean_and_names_the_extremes(tmp_path):
     costs, scale = {"torch": 8000, "fast": 4000}, {("add", "fast"): 0.25}
     make_run(tmp_path / "run", costs=costs, scale=scale, noise=0)

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dtbench.baselines import BASELINES, PLAIN, TORCH
 from dtbench.report.axis import log_axis
@@ -18,6 +18,7 @@ from dtbench.units import format_ratio
 
 _MOST_ROWS = 16  # beyond that, a row is a family of scenarios
 _MOST_ASIDES = 3
+_FARTHEST_DOT = 100.0  # plain, against a cache miss, would squash the chart
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,10 @@ def _family(cell: Cell) -> str:
     return cell.scenario.tags[0] if cell.scenario.tags else cell.scenario.function
 
 
+def _is_past(mark: Mark, limit: float) -> bool:
+    return mark.shape != "whisker" and mark.end > limit
+
+
 def _chart(view: View, best: _Match, rivals: list[_Match]) -> RowChart:
     by_family = len(best.pairs) > _MOST_ROWS
     groups = grouped(best.pairs, lambda p: _family(p[1]) if by_family else p[1].scenario.name)
@@ -157,6 +162,9 @@ def _chart(view: View, best: _Match, rivals: list[_Match]) -> RowChart:
         label += f" ({len(pairs)})" if by_family else ""
         rows.append(Row(label, marks, format_ratio(speed_up.value)))
     rows.sort(key=lambda row: -row.marks[0].end)
+    limit = max(_FARTHEST_DOT, 4 * rows[0].marks[0].end)
+    far = [row.label for row in rows if any(_is_past(mark, limit) for mark in row.marks)]
+    rows = [replace(row, marks=[m for m in row.marks if not _is_past(m, limit)]) for row in rows]
     values = [mark.end for row in rows for mark in row.marks if mark.shape != "whisker"]
     families = "A row is a family's geometric mean, with its number of scenarios. "
     return RowChart(
@@ -166,7 +174,8 @@ def _chart(view: View, best: _Match, rivals: list[_Match]) -> RowChart:
         list(shown.items()),
         (families if by_family else "")
         + f"The dashed line is {best.baseline.name}, and the axis is logarithmic."
-        + (" Whiskers are 95% intervals." if best.speed_up.low is not None else ""),
+        + (" Whiskers are 95% intervals." if best.speed_up.low is not None else "")
+        + (f" Marks past {format_ratio(limit)} are left out: {listed(far)}." if far else ""),
         reference=1,
         shown_rows=_MOST_ROWS + 4,
     )
