@@ -1,5 +1,9 @@
 """Running a function on every rank, and the three ways that a scenario's inputs are made."""
 
+import threading
+import time
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -87,3 +91,25 @@ def test_a_scenario_chooses_its_mesh_or_is_unsupported():
         return ctx.mesh["tp"].size(), ctx.tensor((6, 6), Shard(0), Shard(1)).to_local().shape
 
     assert on_ranks(function, "fake:6") == [(3, (3, 2))]
+
+
+@pytest.mark.parametrize("failing", [None, 1])
+def test_threads_exit_one_at_a_time_after_every_rank_has_finished(failing):
+    events, local = [], threading.local()
+
+    class SlowToFree:
+        def __del__(self):
+            events.append("freeing")
+            time.sleep(0.02)
+            events.append("freed")
+
+    def function(rank):
+        local.kept = SlowToFree()
+        time.sleep(0.01 * rank.index)
+        events.append("finished")
+        if rank.index == failing:
+            raise KeyError("mine")
+
+    with nullcontext() if failing is None else pytest.raises(KeyError):
+        on_ranks(function, "threads:4")
+    assert events == ["finished"] * 4 + ["freeing", "freed"] * 4

@@ -17,6 +17,24 @@ _POLL_S = 0.05
 _POLLS_AFTER_FAILURE = 40
 
 
+class _RankThread(threading.Thread):
+    """A thread that outlives its work until it is dismissed.
+
+    torch frees an exiting thread's plan cache under a mutex, and drops the GIL meanwhile. Another
+    thread that then exits or first dispatches waits for that mutex with the GIL held, for ever.
+    """
+
+    def __init__(self, index: int, work: Callable[[int], None]) -> None:
+        super().__init__(target=work, args=(index,), name=f"rank {index}", daemon=True)
+        self.finished = threading.Event()
+        self.dismissed = threading.Event()
+
+    def run(self) -> None:
+        super().run()
+        self.finished.set()
+        self.dismissed.wait()
+
+
 def run(world: World, function: Callable[[Rank], T]) -> list[T]:
     require_device(world.device)
     store = dist.HashStore()
@@ -35,29 +53,37 @@ def run(world: World, function: Callable[[Rank], T]) -> list[T]:
         if errors or len(results) == world.size:
             settled.set()
 
-    threads = [
-        threading.Thread(target=rank_main, args=(index,), name=f"rank {index}", daemon=True)
-        for index in range(world.size)
-    ]
+    threads = [_RankThread(index, rank_main) for index in range(world.size)]
     with torch_private.threaded_backend():
-        for thread in threads:
-            thread.start()
-        settled.wait()
-        if errors:
-            _release(threads, barrier)
-            index, error = errors[0]  # later ones only tell of being released
-            raise RankError(describe_exception(error, index)) from error
-        for thread in threads:
-            thread.join()
+        try:
+            for thread in threads:
+                thread.start()
+            settled.wait()
+            if errors:
+                _release(threads, barrier)
+                index, error = errors[0]  # later ones only tell of being released
+                raise RankError(describe_exception(error, index)) from error
+            for thread in threads:
+                thread.finished.wait()
+        finally:
+            _dismiss(threads)
     return [results[index] for index in range(world.size)]
 
 
-def _release(threads: list[threading.Thread], barrier: threading.Barrier) -> None:
+def _release(threads: list[_RankThread], barrier: threading.Barrier) -> None:
     """Wake the ranks that wait for one that has failed. One that is stuck elsewhere is left."""
     barrier.abort()
     for _ in range(_POLLS_AFTER_FAILURE):
-        alive = [thread for thread in threads if thread.is_alive()]
-        if not alive:
+        working = [thread for thread in threads if not thread.finished.is_set()]
+        if not working:
             return
         torch_private.release_threaded_ranks()
-        alive[0].join(_POLL_S)
+        working[0].finished.wait(_POLL_S)
+
+
+def _dismiss(threads: list[_RankThread]) -> None:
+    """Let the threads exit one at a time, without waiting for one that is stuck."""
+    for thread in threads:
+        thread.dismissed.set()
+        if thread.finished.is_set():
+            thread.join()
